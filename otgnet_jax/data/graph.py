@@ -1,6 +1,9 @@
 """A checked temporal graph on the host, in an order that no file's row order affects."""
 
+import hashlib
+import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,3 +31,74 @@ class TemporalGraph:
     dated: bool = False
     feature_recipe: str | None = None  # how `otgnet build` made the features
     listed: np.ndarray | None = None  # bool [nodes] in partial data: has a row in the node table
+
+    @staticmethod
+    def from_arrays(
+        src: Any,
+        dst: Any,
+        time: Any,
+        labels: Any,
+        features: Any = None,
+        *,
+        node_ids: Any = None,
+        tasks: Any = None,
+        split: Any = None,
+        partial: bool = False,
+    ) -> "TemporalGraph":
+        """`src`, `dst` and `time` have one entry per event, the others one per node.
+
+        Without `node_ids`, the nodes are 0, 1, 2 and so on. A label of None, NaN, "" or the
+        number -1 marks a node to predict.
+        """
+        from otgnet_jax.data.in_memory import from_arrays
+
+        return from_arrays(src, dst, time, labels, features, node_ids, tasks, split, partial)
+
+    @staticmethod
+    def from_frames(
+        edges: Any, nodes: Any, features: Any = None, *, partial: bool = False
+    ) -> "TemporalGraph":
+        """Data frames with the columns of `edges.csv` and `nodes.csv`.
+
+        `features` is an array with one row per row of `nodes`, or a list of its column names.
+        """
+        from otgnet_jax.data.in_memory import from_frames
+
+        return from_frames(edges, nodes, features, partial)
+
+    @staticmethod
+    def from_pyg(
+        data: Any, labels: Any = None, features: Any = None, **options: Any
+    ) -> "TemporalGraph":
+        """PyG's `TemporalData`, or anything with `src`, `dst` and `t`.
+
+        `labels` and `features` are per node, and default to `data.y` and `data.x`. The options
+        are those of `from_arrays`.
+        """
+        from otgnet_jax.data.in_memory import pyg_arrays
+
+        return TemporalGraph.from_arrays(*pyg_arrays(data, labels, features), **options)
+
+    def fingerprint(self) -> str:
+        """A hash of the content, equal for equal graphs however they were stored."""
+        names = [self.node_ids.tolist(), self.class_names, self.dated, self.feature_recipe]
+        digest = hashlib.sha256(json.dumps(names).encode())
+        events = (self.src, self.dst, self.time)
+        for array in (
+            *events,
+            self.features,
+            self.labels,
+            self.split,
+            self.class_task,
+            self.listed,
+        ):
+            digest.update(b"none" if array is None else f"{array.dtype}{array.shape}".encode())
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).ravel().data)
+        return digest.hexdigest()[:32]
+
+    def __repr__(self) -> str:
+        return (
+            f"TemporalGraph({len(self.node_ids):,} nodes, {len(self.src):,} events, "
+            f"{len(self.class_names):,} classes, {self.features.shape[1]:,} features)"
+        )

@@ -1,0 +1,138 @@
+"""From checked tables to a graph in its one order."""
+
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otgnet_jax.data.columns import (
+    as_text,
+    find,
+    invert,
+    sorted_codes,
+    take,
+    to_arrow,
+    to_numpy,
+)
+from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, TemporalGraph
+from otgnet_jax.data.limits import check_feature_size, check_size
+from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes
+from otgnet_jax.data.table import Table
+from otgnet_jax.data.times import Times, read_times
+from otgnet_jax.errors import InputError
+
+EDGE_COLUMNS = ("src", "dst", "time")
+NODE_COLUMNS = ("node", "label")
+OPTIONAL_NODE_COLUMNS = ("task", "split")
+
+
+def assemble(
+    edges: Table,
+    node_table: Table,
+    features: Features | None,
+    *,
+    partial: bool = False,
+    known: Collection[str] | None = None,
+) -> TemporalGraph:
+    """Checks the tables against each other. See `load` for `partial` and `known`."""
+    if not partial:
+        for table in (edges, node_table):
+            refuse_no_rows(table)
+    with ThreadPoolExecutor(1) as pool:
+        times = pool.submit(read_times, edges)
+        nodes = read_nodes(node_table, features=features)
+        if not (partial or nodes.class_names):
+            raise InputError(f"{node_table.source}: no row has a label, so there is no class.")
+        cells = {end: edges.ids(end) for end in ("src", "dst")}
+        if partial:
+            nodes = with_unlisted(nodes, pa.concat_arrays(list(cells.values())))
+        found = pool.submit(find, cells["src"], nodes.ids)
+        dst, src = find(cells["dst"], nodes.ids), found.result()
+    lacking = f"has no row in {node_table.source}"
+    unknown = np.zeros(len(nodes.ids), bool)
+    if partial and known is not None:
+        listed = known if isinstance(known, np.ndarray) else list(known)
+        unknown = (nodes.position < 0) & (find(nodes.ids, as_text(to_arrow(listed))) < 0)
+        lacking += " and is not a node of the earlier data"
+    for end, codes in (("src", src), ("dst", dst)):
+        if (bad := np.append(unknown, True)[codes]).any():
+            hint = _near_miss(cells[end][bad.argmax()].as_py(), nodes)
+            edges.refuse(bad, end, f"{lacking}.{hint}")
+    graph = ordered_graph(nodes, src, dst, times.result(), features)
+    return graph if partial else replace(graph, listed=None)
+
+
+def refuse_no_rows(table: Table) -> None:
+    if not len(table):
+        raise InputError(f"{table.source}: there are no rows of data.")
+
+
+def with_unlisted(nodes: Nodes, cells: pa.Array) -> Nodes:
+    """Adds the ids in `cells` that have no row, without a label."""
+    ids, codes = sorted_codes(pa.concat_arrays([nodes.ids, cells.unique()]))
+    check_size("the data", "nodes", len(ids))
+
+    def spread(values: np.ndarray, fill: int) -> np.ndarray:
+        result = np.full(len(ids), fill, values.dtype)
+        result[codes[: len(values)]] = values
+        return result
+
+    return replace(
+        nodes,
+        ids=ids,
+        labels=spread(nodes.labels, NO_LABEL),
+        split=spread(nodes.split, UNLABELLED),
+        position=spread(nodes.position, -1),
+    )
+
+
+def ordered_graph(
+    nodes: Nodes, src: np.ndarray, dst: np.ndarray, times: Times, features: Features | None
+) -> TemporalGraph:
+    """`src` and `dst` index `nodes`, so comparing them compares ids."""
+    count = len(nodes.ids)
+    order = sort_order(times.values, src.astype(np.int64) * count + dst)
+    ends = np.stack([src[order], dst[order]], axis=1).ravel()
+    arrival = first_positions(ends, count).astype(np.int64)
+    by_arrival = np.argsort(arrival * count + np.arange(count))
+    number = invert(by_arrival)
+    ids, position = to_numpy(take(nodes.ids, by_arrival)), nodes.position[by_arrival]
+    features = features or Features("features", np.zeros((0, 0), np.float32))
+    check_feature_size(features.source, count, features.values.shape[1])
+    return TemporalGraph(
+        node_ids=ids,
+        src=number[ends[0::2]],
+        dst=number[ends[1::2]],
+        time=times.values[order],
+        features=features.gather(position, ids),
+        labels=nodes.labels[by_arrival],
+        class_names=nodes.class_names,
+        split=nodes.split[by_arrival],
+        class_task=nodes.class_task,
+        dated=times.dated,
+        listed=position >= 0,
+    )
+
+
+def sort_order(key: np.ndarray, tie_break: np.ndarray) -> np.ndarray:
+    """Like `np.lexsort((tie_break, key))`, several times faster. Full ties are in any order."""
+    order = np.arange(len(key)) if (key[1:] >= key[:-1]).all() else np.argsort(key)
+    ordered = key[order]
+    repeats = np.append(False, ordered[1:] == ordered[:-1])[: len(key)]
+    tied = np.flatnonzero(repeats | np.roll(repeats, -1))
+    members = order[tied]
+    rank = invert(np.argsort(tie_break[members]))
+    order[tied] = members[np.argsort(np.cumsum(~repeats[tied]) * len(tied) + rank)]
+    return order
+
+
+def _near_miss(cell: str, nodes: Nodes) -> str:
+    """Points out a listed id that a spreadsheet or a typist may have turned into `cell`."""
+    listed = take(nodes.ids, np.flatnonzero(nodes.position >= 0))
+    loose = pc.utf8_lower(pa.concat_arrays([to_arrow([cell]), listed]))
+    loose = pc.replace_substring_regex(loose, r"^0+|\.0+$", "")
+    [at] = find(loose[:1], loose[1:])
+    return f" Ids match only as typed: is it {listed[at].as_py()!r}?" if at >= 0 else ""

@@ -1,0 +1,87 @@
+"""The processed format of the paper's authors: `NAME.csv` beside `NAME_node.npy`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from otgnet_jax.data.assemble import ordered_graph, refuse_no_rows
+from otgnet_jax.data.columns import TEXT, number_array, sorted_codes, take
+from otgnet_jax.data.files import COMPRESSED
+from otgnet_jax.data.graph import UNASSIGNED, TemporalGraph
+from otgnet_jax.data.limits import check_size
+from otgnet_jax.data.nodes import Features, Nodes, first_positions, refuse_conflicts
+from otgnet_jax.data.numbers import read_numbers
+from otgnet_jax.data.reading import read_table
+from otgnet_jax.data.table import Table
+from otgnet_jax.data.times import read_times
+from otgnet_jax.errors import InputError
+
+_NAMES = ("label_name_u", "label_name_i")
+
+
+def load_authors(path: Path, classes_per_task: int | None) -> TemporalGraph:
+    table = read_table(path, ("u", "i", "label_u", "label_i", "ts"), _NAMES)
+    if classes_per_task is None or classes_per_task < 1:
+        raise InputError(
+            f"{path}: the authors' format does not say how many classes a task has. Give "
+            "--preset, or --classes-per-task with 1 or more."
+        )
+    refuse_no_rows(table)
+    features = _read_features(path)
+    ends = {end: _whole(table, end, least=1) for end in ("u", "i")}
+    for end, numbers in ends.items():
+        cause = f"has no row in {features.source}, whose row 0 is padding and which ends at row "
+        table.refuse(numbers >= len(features.values), end, f"{cause}{len(features.values) - 1}.")
+    number = _interleaved(ends["u"], ends["i"])
+    label = _interleaved(_whole(table, "label_u", least=0), _whole(table, "label_i", least=0))
+    # One row per end of each event, so that both ends are checked against each other.
+    columns = {"node": number_array(number), "label": number_array(label)}
+    if all(name in table for name in _NAMES):
+        names = pa.concat_arrays([table.ids(name) for name in _NAMES])
+        columns["name"] = take(names, np.arange(len(names)).reshape(2, -1).T.ravel())
+    nodes, node = _read_nodes(
+        Table(table.source, columns, table.rows.repeat(2)), number, label, classes_per_task
+    )
+    graph = ordered_graph(nodes, node[0::2], node[1::2], read_times(table, "ts"), features)
+    return replace(graph, listed=None)
+
+
+def _read_nodes(
+    ends: Table, number: np.ndarray, label: np.ndarray, classes_per_task: int
+) -> tuple[Nodes, np.ndarray]:
+    ids, node = sorted_codes(ends.columns["node"].cast(TEXT))
+    check_size(ends.source, "nodes", len(ids))
+    first = first_positions(node, len(ids))
+    refuse_conflicts(ends, "node", "label", label, first[node])
+    names, named = sorted_codes(ends.text("name" if "name" in ends else "label"))
+    check_size(ends.source, "classes", len(names))
+    first_named = first_positions(named, len(names))
+    if "name" in ends:
+        _, first_labelled, labelled = np.unique(label, return_index=True, return_inverse=True)
+        refuse_conflicts(ends, "label", "name", named, first_labelled[labelled])
+        refuse_conflicts(ends, "name", "label", label, first_named[named])
+    tasks = np.unique(label[first_named] // classes_per_task, return_inverse=True)[1]
+    split = np.full(len(ids), UNASSIGNED, np.int8)
+    class_names = tuple(names.to_pylist())
+    return Nodes(ids, named[first], class_names, split, tasks.astype(np.int32), number[first]), node
+
+
+def _read_features(path: Path) -> Features:
+    stem = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).stem
+    file = path.with_name(f"{stem}_node.npy")
+    if not file.exists():
+        raise InputError(f"{file}: is missing. The authors' format keeps the features there.")
+    return Features.from_file(file)
+
+
+def _whole(table: Table, name: str, least: int) -> np.ndarray:
+    values = read_numbers(table, name)
+    bad = (values < least) | (values >= 2**31) | (values % 1 != 0)
+    table.refuse(bad, name, f"is not a whole number from {least} to 2^31.")
+    return values
+
+
+def _interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.stack([first, second], axis=1).ravel()

@@ -1,0 +1,118 @@
+"""Arrow columns of text.
+
+Arrow imports pandas as soon as it converts a Python or NumPy value, and that import takes longer
+than loading a small graph. Arrays are therefore made here from their buffers.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.large_string()
+
+
+def text_array(values: Iterable[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(TEXT, len(encoded), buffers)
+
+
+def number_array(values: np.ndarray) -> pa.Array:
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values.view(np.uint8))])
+
+
+def to_arrow(values: Any) -> pa.Array:
+    """A list, NumPy array, pandas series or Arrow column as one Arrow array."""
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks() if values.num_chunks else pa.nulls(0, values.type)
+    if isinstance(values, pa.Array):
+        return values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return number_array(values)
+    if isinstance(values, list | tuple | np.ndarray) and all(isinstance(v, str) for v in values):
+        return text_array(values)
+    try:
+        return to_arrow(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+        import pandas as pd
+
+        return text_array("" if pd.isna(value) else str(value) for value in values)
+
+
+def to_numpy(column: pa.Array) -> np.ndarray:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def take(column: pa.Array, positions: np.ndarray) -> pa.Array:
+    return column.take(number_array(positions))
+
+
+def literal(value: str) -> pa.Scalar:
+    return text_array([value])[0]
+
+
+def content(text: pa.Array) -> bytes:
+    """All cells back to back."""
+    if not len(text):
+        return b""
+    _, offsets, data = text.buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[text.offset, text.offset + len(text)]]
+    return data[start:end].to_pybytes()
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return to_numpy(pc.match_substring_regex(text, pattern))
+
+
+def is_blank(text: pa.Array) -> np.ndarray:
+    return to_numpy(pc.binary_length(text)) == 0
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Any column as text. Missing values are empty, and whole numbers have no decimal point."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    text = column.cast(TEXT)
+    if pa.types.is_floating(column.type):
+        values = to_numpy(column).astype(np.float64)
+        whole = (values == np.floor(values)) & (np.abs(values) < 2**63)
+        digits = number_array(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
+        choice = number_array(np.where(np.isnan(values), 2, whole))
+        text = pc.choose(choice, text, digits, literal(""))
+    return pc.coalesce(text, literal("")) if text.null_count else text
+
+
+def tidy(text: pa.Array) -> pa.Array:
+    """Without outer spaces and with accents composed, so that what looks equal is equal."""
+    text = pc.utf8_trim_whitespace(text)
+    if content(text).isascii():
+        return text
+    encoded = text.dictionary_encode()
+    composed = (unicodedata.normalize("NFC", value) for value in encoded.dictionary.to_pylist())
+    return text_array(composed).take(encoded.indices)
+
+
+def sorted_codes(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values in order, and each cell's position among them."""
+    encoded = text.dictionary_encode()
+    order = to_numpy(pc.sort_indices(encoded.dictionary))
+    return take(encoded.dictionary, order), invert(order)[to_numpy(encoded.indices)]
+
+
+def find(text: pa.Array, among: pa.Array) -> np.ndarray:
+    """Each cell's position in `among`, or -1."""
+    missing = number_array(np.array([-1], np.int32))[0]
+    return to_numpy(pc.coalesce(pc.index_in(text, value_set=among), missing))
+
+
+def invert(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty(len(order), np.int32)
+    inverse[order] = np.arange(len(order), dtype=np.int32)
+    return inverse

@@ -1,0 +1,66 @@
+"""Loading a data folder, a file in the authors' format, or the demo graph."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
+from otgnet_jax.data.authors import load_authors
+from otgnet_jax.data.folder import TABLE_SUFFIXES, find_file, read_recipe
+from otgnet_jax.data.graph import TemporalGraph
+from otgnet_jax.data.nodes import Features
+from otgnet_jax.data.reading import read_table
+from otgnet_jax.data.synth import synthesize
+from otgnet_jax.data.table import Table
+from otgnet_jax.errors import InputError
+
+
+def load(
+    path: str | Path = "demo",
+    *,
+    classes_per_task: int | None = None,
+    partial: bool = False,
+    known: Collection[str] | None = None,
+) -> TemporalGraph:
+    """Reads and checks a graph. `classes_per_task` is for the authors' format.
+
+    `partial` data continues an earlier graph: either table may have no rows, and an end of an
+    event needs no row in the node table. With `known`, such an end must be one of those ids.
+    """
+    location = Path(path).expanduser()
+    try:
+        if str(path) == "demo" and not any(location.glob("[eE][dD][gG][eE][sS].*")):
+            return synthesize()
+        if location.is_dir():
+            return _load_folder(location, partial, known)
+        if not location.exists():
+            raise InputError(f"{path}: there is no such folder or file.")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    if location.name.lower().startswith(("edges.", "nodes.", "features.")):
+        raise InputError(f"{path}: give the folder that holds this file, {location.parent}.")
+    return load_authors(location, classes_per_task)
+
+
+def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> TemporalGraph:
+    recipe = read_recipe(folder)
+    if recipe.get("continues") and not partial:
+        raise InputError(
+            f"{folder}: was built with --previous and holds only what is new. Give it to "
+            "`otgnet update` or `otgnet predict`."
+        )
+    edges_file = find_file(folder, "edges", TABLE_SUFFIXES)
+    nodes_file = find_file(folder, "nodes", TABLE_SUFFIXES)
+    features_file = find_file(folder, "features", (".npy",))
+    if edges_file is None:
+        raise InputError(f"{folder}: has no edges.csv (or .csv.gz, .tsv or .parquet).")
+    if nodes_file is None and not partial:
+        raise InputError(f"{folder}: has no nodes.csv (or .csv.gz, .tsv or .parquet).")
+    features = None if features_file is None else Features.from_file(features_file)
+    if nodes_file is None:
+        nodes = Table.from_columns(str(folder / "nodes.csv"), dict.fromkeys(NODE_COLUMNS, ()))
+    else:
+        nodes = read_table(nodes_file, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS)
+    edges = read_table(edges_file, EDGE_COLUMNS)
+    graph = assemble(edges, nodes, features, partial=partial, known=known)
+    return replace(graph, feature_recipe=recipe.get("features") if features else None)
