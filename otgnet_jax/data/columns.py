@@ -1,7 +1,7 @@
 """Arrow columns of text.
 
-Arrow imports pandas as soon as it converts a Python or NumPy value, and that import takes longer
-than loading a small graph. Arrays are therefore made here from their buffers.
+Arrow imports pandas as soon as it converts to or from Python or NumPy, and that import takes longer
+than loading a small graph. The conversions here go through buffers instead.
 """
 
 import unicodedata
@@ -47,6 +47,13 @@ def to_arrow(values: Any) -> pa.Array:
 
 
 def to_numpy(column: pa.Array) -> np.ndarray:
+    if column.null_count == 0:
+        if pa.types.is_boolean(column.type):
+            return to_numpy(column.cast(pa.uint8())).view(bool)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return np.from_dlpack(column)
+        if column.type == TEXT:
+            return np.array(column.to_pylist(), object)
     return column.to_numpy(zero_copy_only=False)
 
 
