@@ -1,0 +1,1 @@
+"""Benchmarks of each part of the project, each timed beside its peers."""

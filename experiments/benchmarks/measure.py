@@ -1,0 +1,68 @@
+"""What all benchmarks share: the row they report, and timing side by side."""
+
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import jax
+
+
+@dataclass(frozen=True)
+class Row:
+    """One piece of work: our time, a peer's time in the same run, and the ratio aimed for."""
+
+    work: str
+    seconds: float
+    peer: str | None = None
+    peer_seconds: float | None = None  # None if there is no peer, or it is not installed
+    target: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times faster than the peer we are."""
+        return None if self.peer_seconds is None else self.peer_seconds / self.seconds
+
+    @property
+    def met(self) -> bool | None:
+        return None if self.ratio is None or self.target is None else self.ratio >= self.target
+
+
+def time_once(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds that one call takes until its arrays are ready, and its result."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(work())
+    return time.perf_counter() - start, result
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the median of the warm calls
+    first_seconds: float  # the first call, with any compilation
+    result: Any
+
+
+def side_by_side(works: Mapping[str, Callable[[], Any]], repeats: int = 5) -> dict[str, Timing]:
+    """Call each work once, then `repeats` more times in turn, so that noise hits all alike."""
+    first = {name: time_once(work) for name, work in works.items()}
+    warm: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(repeats):
+        for name, work in works.items():
+            warm[name].append(time_once(work)[0])
+    return {name: Timing(statistics.median(warm[name]), *first[name]) for name in works}
+
+
+def import_peer(module: str) -> ModuleType | None:
+    """The peer's module, or None if it is not installed."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return None
+
+
+def missing_peer(work: str, seconds: float, peer: str, target: float | None = None) -> Row:
+    return Row(work, seconds, peer, None, target, f"{peer} is not installed")

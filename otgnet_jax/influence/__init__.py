@@ -1,0 +1,30 @@
+"""Influence functions for any pytree model: which training examples help or hurt a target."""
+
+from otgnet_jax.influence.curvature import Curvature, hvp, inverse_hvp
+from otgnet_jax.influence.examples import Batches, shard
+from otgnet_jax.influence.model import ModelLoss
+from otgnet_jax.influence.scoring import Scores, scores, scores_along, self_influence, top_k
+from otgnet_jax.influence.solution import Settings, Solution, SolveError, Status
+from otgnet_jax.influence.solvers import solve
+from otgnet_jax.influence.spectrum import Spectrum, estimate_spectrum
+
+__all__ = [
+    "Batches",
+    "Curvature",
+    "ModelLoss",
+    "Scores",
+    "Settings",
+    "Solution",
+    "SolveError",
+    "Spectrum",
+    "Status",
+    "estimate_spectrum",
+    "hvp",
+    "inverse_hvp",
+    "scores",
+    "scores_along",
+    "self_influence",
+    "shard",
+    "solve",
+    "top_k",
+]

@@ -1,0 +1,209 @@
+"""The user's examples, as arrays or as a stream of batches, checked and handed out in chunks."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, ArrayLike, PyTree
+
+from otgnet_jax.influence import checks, trees
+from otgnet_jax.influence.chunks import Chunk
+from otgnet_jax.influence.model import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Data that comes a batch at a time and can be read again.
+
+    Attributes:
+        source: an iterable of batches, such as a list or a data loader, or a function that
+            returns a new iterator over them.
+        ids: a function from a batch to its examples' ids. With ids, the order may change from
+            pass to pass, and results are sorted by id. Without, an example's id is its position.
+        data: a function from a batch to what the loss receives, if that is not all of it.
+    """
+
+    source: Iterable[PyTree] | Callable[[], Iterable[PyTree]]
+    ids: Callable[[PyTree], Any] | None = None
+    data: Callable[[PyTree], PyTree] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, Iterator):
+            raise ValueError(
+                "An iterator or generator can be read only once, and the data is read many "
+                "times. Pass Batches(function that makes it), or Batches(list of batches)."
+            )
+
+    def __iter__(self) -> Iterator[PyTree]:
+        return iter(self.source if isinstance(self.source, Iterable) else self.source())
+
+
+class Examples:
+    """One view of arrays and of `Batches`. `whole` is the only chunk of arrays, else None."""
+
+    def __init__(
+        self,
+        name: str,
+        data: PyTree | Batches,
+        weights: ArrayLike | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+        if _is_stream(data) and not isinstance(data, Batches):
+            data = Batches(data)
+        self.name, self.batch_size = name, batch_size
+        self.stream = data if isinstance(data, Batches) else None
+        if self.stream and weights is not None:
+            raise ValueError(f"Weights need {name} as arrays, not as a stream of batches.")
+        self.whole = None if self.stream else _chunk(name, data, weights, batch_size)
+        self._count: int | None = None
+        self._first_batch: PyTree = None
+
+    def check_loss(self, model: Model) -> None:
+        chunk = checks.checked(next(iter(self))[0], model)
+        if self.whole:
+            self.whole = chunk
+
+    def __iter__(self) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """One pass: each chunk with its examples' ids."""
+        if self.whole:
+            yield self.whole, np.arange(self.whole.rows)
+            return
+        assert self.stream
+        count = 0
+        for batch in self.stream:
+            data = self.stream.data(batch) if self.stream.data else batch
+            if not _count_rows(self.name, data):
+                continue
+            chunk = _chunk(self.name, data, None, self.batch_size)
+            ids = np.arange(count, count + chunk.rows)
+            if self.stream.ids:
+                ids = np.asarray(self.stream.ids(batch))
+                if ids.shape != (chunk.rows,):
+                    raise ValueError(f"A batch of {chunk.rows} has ids of shape {ids.shape}.")
+            elif count == 0:
+                self._require_same_start(chunk.data)
+            count += chunk.rows
+            yield chunk, ids
+        if self._count not in (None, count):
+            raise ValueError(
+                f"{self.name} gave {self._count} examples in one pass and {count} in another."
+            )
+        if count == 0:
+            raise ValueError(f"{self.name} has no examples.")
+        self._count = count
+
+    def _require_same_start(self, data: PyTree) -> None:
+        leaves = [np.asarray(x).tobytes() for x in jax.tree.leaves(data)]
+        if self._first_batch not in (None, leaves):
+            raise ValueError(
+                f"{self.name} changes from pass to pass, so positions do not name examples. Turn "
+                "shuffling and augmentation off, or, for shuffling, pass Batches(..., ids=)."
+            )
+        self._first_batch = leaves
+
+    @functools.cached_property
+    def count(self) -> int:
+        return sum(chunk.rows for chunk, _ in self)
+
+    def mean(self, function: Callable[[Chunk], PyTree]) -> PyTree:
+        """The mean over all examples, from a function that gives one chunk's mean."""
+        if self.whole:
+            return function(self.whole)
+        total, count = None, 0
+        for chunk, _ in self:
+            part = trees.scaled(chunk.rows, function(chunk))
+            total = part if total is None else trees.add(total, part)
+            count += chunk.rows
+            jax.block_until_ready(total)  # or batches pile up faster than they are used
+        return trees.scaled(1 / count, total)
+
+    def subsample(self, size: int, seed: int) -> "Examples":
+        """`size` examples drawn without replacement, as arrays. Padding is never drawn."""
+        if size < 1:
+            raise ValueError(f"curvature_examples must be at least 1, not {size}.")
+        weights = np.ones(self.count, np.float32)
+        if self.whole:
+            if self.whole.sharding:
+                raise ValueError("With sharded data, shard the subsample as curvature_data.")
+            weights = self.whole.row_weights()  # type: ignore[assignment]
+        luck = np.random.default_rng(seed).random(self.count)
+        rows = jnp.sort(jnp.argsort(luck + (weights == 0))[:size])
+        if self.whole:
+            data = trees.take(self.whole.data, rows)
+        else:
+            parts, start, wanted = [], 0, np.asarray(rows)
+            for chunk, _ in self:
+                inside = wanted[(wanted >= start) & (wanted < start + chunk.rows)] - start
+                parts.append(trees.take(jax.device_get(chunk.data), inside))
+                start += chunk.rows
+            data = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        return Examples(self.name, data, weights[rows], self.batch_size)
+
+
+def shard(
+    data: PyTree, mesh: Mesh | None = None, rows_per_process: int | None = None
+) -> tuple[PyTree, Array]:
+    """Spread this process's examples over its devices of `mesh` (default: all devices).
+
+    Returns the global data and its `weights`, which are 0 for the rows that pad each process's
+    share. Processes that hold different numbers of examples pass the same `rows_per_process`.
+    """
+    mesh = mesh or Mesh(np.array(jax.devices()), ("examples",))
+    rows, devices = _count_rows("data", data), len(mesh.local_devices)
+    if not 0 < rows <= (rows_per_process or rows):
+        raise ValueError(f"This process has {rows} examples; it needs 1 to rows_per_process.")
+    slots = np.arange(-(-(rows_per_process or rows) // devices) * devices)
+    padded = jax.tree.map(lambda x: np.asarray(x)[np.minimum(slots, rows - 1)], data)
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    return jax.make_array_from_process_local_data(
+        sharding, (padded, (slots < rows).astype(np.float32))
+    )
+
+
+def _is_stream(data: Any) -> bool:
+    is_leaf = jax.tree_util.all_leaves([data])
+    return is_leaf and isinstance(data, Iterable) and not hasattr(data, "shape")
+
+
+def _count_rows(name: str, data: PyTree) -> int:
+    shapes = [np.shape(x) for x in jax.tree.leaves(data)]
+    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+        raise ValueError(
+            f"Every array of {name} needs one row per example, but the shapes are {shapes[:8]}. "
+            "Pass shared arrays as context=, and a list of batches as Batches(list)."
+        )
+    return shapes[0][0]
+
+
+def _chunk(name: str, data: PyTree, weights: Any, batch_size: int | None) -> Chunk:
+    rows = _count_rows(name, data)
+    if rows == 0:
+        raise ValueError(f"{name} has no examples.")
+    data = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jnp.asarray(x), data)
+    if weights is not None:
+        weights = jnp.asarray(weights, float)
+        if weights.shape != (rows,):
+            raise ValueError(f"{name} has {rows} examples, but weights of shape {weights.shape}.")
+        usable = _usable(weights)
+        if not trees.is_traced(usable) and not usable:
+            raise ValueError(f"The weights of {name} must be finite, at least 0 and not all 0.")
+    return Chunk(data, weights, batch_size, _row_sharding(jax.tree.leaves(data)[0]))
+
+
+@jax.jit
+def _usable(weights: Array) -> Array:
+    return (jnp.isfinite(weights) & (weights >= 0)).all() & weights.any()
+
+
+def _row_sharding(array: Array) -> NamedSharding | None:
+    sharding = None if trees.is_traced(array) else array.sharding
+    if isinstance(sharding, NamedSharding) and sharding.spec and sharding.spec[0]:
+        return NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
+    return None

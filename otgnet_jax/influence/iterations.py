@@ -1,0 +1,122 @@
+"""One step of each solver for A x = b, where A is the damped operator and ‖b‖ is 1 or 0."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+
+from otgnet_jax.influence import trees
+from otgnet_jax.influence.spectrum import Matvec, Spectrum
+
+
+class State(NamedTuple):
+    x: PyTree
+    r: PyTree  # b − A x
+    residual: Float[Array, ""]  # ‖r‖
+    steps: Int[Array, ""]
+    diverged: Bool[Array, ""]
+    memory: Any  # the solver's own
+
+
+class Iteration(NamedTuple):
+    memory: Callable[[PyTree], Any]  # from b
+    step: Callable[[PyTree, State], State]  # from b and the last state
+    tracks_true_residual: bool = True
+
+
+class Sampler(NamedTuple):
+    """Unbiased estimates of an operator, for stochastic LiSSA."""
+
+    matvec: Callable[[Array, PyTree], PyTree]  # from a key and a vector
+    key: Array
+    steps_per_round: int
+
+
+def _refinement(operator: Matvec, correction: Matvec) -> Iteration:
+    """x ← x + correction(b − A x). While this converges, its residual never rises."""
+
+    def step(b: PyTree, state: State) -> State:
+        x = trees.add(state.x, correction(state.r))
+        r = trees.add(b, operator(x), -1.0)
+        residual, lowest = trees.norm(r), state.memory
+        rising = residual > 1.05 * lowest + 1e3 * jnp.finfo(residual.dtype).eps
+        return State(x, r, residual, state.steps + 1, rising, jnp.minimum(lowest, residual))
+
+    return Iteration(trees.norm, step)
+
+
+def lissa(operator: Matvec, scale: ArrayLike) -> Iteration:
+    """The Neumann series A⁻¹b = Σ (I − A/scale)ᵏ b/scale, one term a step."""
+    return _refinement(operator, lambda r: trees.scaled(1 / scale, r))
+
+
+def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration:
+    """Apply the dense inverse; further steps remove its rounding error."""
+    assert spectrum.eigenvalues is not None and spectrum.eigenvectors is not None
+    values, vectors = spectrum.eigenvalues + damping, spectrum.eigenvectors
+    is_zero = jnp.abs(values) <= jnp.finfo(values.dtype).eps * jnp.abs(values).max()
+    inverses = jnp.where(is_zero, 0, 1 / values)
+
+    def apply_inverse(r: PyTree) -> PyTree:
+        flat, unravel = ravel_pytree(r)
+        return unravel(vectors @ (inverses * (flat @ vectors)))
+
+    return _refinement(operator, apply_inverse)
+
+
+def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
+    def step(_: PyTree, state: State) -> State:
+        direction = state.memory
+        product = operator(direction)
+        curvature = trees.vdot(direction, product)
+        broken = curvature <= 0 if require_definite else curvature == 0
+        length = jnp.where(broken, 0, state.residual**2 / curvature)
+        r = trees.add(state.r, product, -length)
+        residual = trees.norm(r)
+        return State(
+            x=trees.add(state.x, direction, length),
+            r=r,
+            residual=residual,
+            steps=state.steps + 1,
+            diverged=broken,
+            memory=trees.add(r, direction, (residual / state.residual) ** 2),
+        )
+
+    return Iteration(lambda b: b, step, tracks_true_residual=False)
+
+
+def stochastic_lissa(
+    operator: Matvec, sampler: Sampler, damping: ArrayLike, scale: ArrayLike, max_steps: ArrayLike
+) -> Iteration:
+    """Rounds of LiSSA on sampled products, each solving for the last round's true residual.
+
+    One long recursion stalls at its sampling noise. Here the noise shrinks with the residual.
+    """
+
+    def step(b: PyTree, state: State) -> State:
+        scale = state.memory
+        end = jnp.minimum(state.steps + sampler.steps_per_round, max_steps)
+
+        def recurse(index: Array, move: PyTree) -> PyTree:
+            product = sampler.matvec(jax.random.fold_in(sampler.key, index), move)
+            rest = trees.add(trees.add(state.r, product, -1.0), move, -damping)
+            return trees.add(move, rest, 1 / scale)
+
+        def numbered(offset: Array, move: PyTree) -> PyTree:
+            index = state.steps + offset
+            return trees.where(index < end, recurse(index, move), move)
+
+        move = jax.lax.fori_loop(0, sampler.steps_per_round, numbered, trees.zeros_like(b))
+        x = trees.add(state.x, move)
+        r = trees.add(b, operator(x), -1.0)
+        before, after = trees.vdot(move, state.r), trees.vdot(move, r)
+        # A round that does not lower ½ xᵀA x − bᵀx was too noisy: drop it and take smaller steps.
+        helped = (before + after > 0) & jnp.isfinite(after)
+        x, r = trees.where(helped, (x, r), (state.x, state.r))
+        indefinite = helped & (after >= before)
+        return State(x, r, trees.norm(r), end, indefinite, jnp.where(helped, scale, 2 * scale))
+
+    return Iteration(lambda b: jnp.asarray(scale, trees.dtype(b)), step)

@@ -1,0 +1,116 @@
+"""Derivatives of the loss over one chunk: gradients, curvature products and slopes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from otgnet_jax.influence import trees
+from otgnet_jax.influence.chunks import Chunk, batching, map_batches, on_devices, sum_batches
+from otgnet_jax.influence.model import Model, ModelLoss
+from otgnet_jax.influence.spectrum import Matvec
+
+
+def batch_operator(model: Model, curvature: str, batch: PyTree, weights: Array) -> Matvec:
+    """Products with the curvature of Σ weights · losses.
+
+    Whatever does not depend on the vector is computed here, once, and not in each product.
+    """
+    if curvature == "hessian":
+        gradient = jax.grad(lambda free: jnp.sum(weights * model.losses(free, batch)))
+        return jax.linearize(gradient, model.free)[1]
+
+    loss = model.loss
+    assert isinstance(loss, ModelLoss)
+    outputs, push = jax.linearize(lambda free: model.call(loss.outputs, free, batch), model.free)
+    with jax.default_matmul_precision("highest"):
+        slope = jax.grad(lambda outputs: jnp.sum(weights * loss.criterion(outputs, batch)))
+        bend = jax.linearize(slope, outputs)[1]
+    pull = jax.linear_transpose(push, model.free)
+    return lambda vector: pull(bend(push(vector)))[0]
+
+
+def mean_operator(chunk: Chunk, model: Model, curvature: str, copies: int = 1) -> Matvec:
+    """Products with the curvature of the chunk's mean loss."""
+    plan, total = batching(chunk, model, copies), chunk.total_weight()
+    if plan[0] == 1:
+        batch, weights = chunk.batch(0, chunk.rows)
+        local = batch_operator(model, curvature, batch, weights / total)
+        return lambda vector: chunk.summed_over_devices(local(vector))
+
+    def matvec(vector: PyTree) -> PyTree:
+        def term(batch: PyTree, weights: Array) -> PyTree:
+            return batch_operator(model, curvature, batch, weights / total)(vector)
+
+        return sum_batches(chunk, plan, term, vector)
+
+    return matvec
+
+
+def sampled_product(
+    chunk: Chunk, model: Model, curvature: str, size: int, key: Array, vector: PyTree
+) -> PyTree:
+    """An unbiased estimate of the mean product, from `size` rows on each device."""
+    share = chunk.row_weights().sum() / chunk.total_weight()
+    local = batch_operator(model, curvature, chunk.draw(key, size), share / size)
+    return chunk.summed_over_devices(local(vector))
+
+
+@on_devices("curvature", "copies")
+def mean_product(
+    chunk: Chunk, model: Model, vector: PyTree, *, curvature: str, copies: int = 1
+) -> PyTree:
+    return mean_operator(chunk, model, curvature, copies)(vector)
+
+
+@on_devices()
+def mean_gradient(chunk: Chunk, model: Model) -> PyTree:
+    total = chunk.total_weight()
+
+    def term(batch: PyTree, weights: Array) -> PyTree:
+        return jax.grad(lambda free: (weights * model.losses(free, batch)).sum() / total)(
+            model.free
+        )
+
+    return sum_batches(chunk, batching(chunk, model), term, model.free)
+
+
+@on_devices("length")
+def block(chunk: Chunk, start: Array, *, length: int) -> tuple[PyTree, Float[Array, " length"]]:
+    """`length` rows from `start` and their weights, on every device. Rows past the end weigh 0."""
+    rows = start + jnp.arange(length)
+    if chunk.sharding:
+        rows -= jax.lax.axis_index(chunk.axis) * chunk.rows
+    here = (rows >= 0) & (rows < chunk.rows)
+    rows = jnp.clip(rows, 0, chunk.rows - 1)
+    batch, weights = trees.take(chunk.data, rows), chunk.row_weights()[rows] * here
+    if not chunk.sharding:
+        return batch, weights
+    batches, weights = jax.lax.all_gather((batch, weights), chunk.axis)
+    return trees.take(batches, (weights.argmax(axis=0), jnp.arange(length))), weights.max(axis=0)
+
+
+@jax.jit
+def example_gradients(model: Model, batch: PyTree, weights: Array) -> PyTree:
+    """One gradient per row, stacked. Padding gives 0."""
+
+    def gradient(row: PyTree, weight: Array) -> PyTree:
+        alone = trees.take(row, None)
+        gradient = jax.grad(lambda free: model.losses(free, alone)[0])(model.free)
+        return trees.where(weight == 0, trees.zeros_like(gradient), gradient)
+
+    return jax.vmap(gradient)(batch, weights)
+
+
+@on_devices("stacked")
+def slopes(
+    chunk: Chunk, model: Model, direction: PyTree, *, stacked: bool = False
+) -> Float[Array, "*directions rows"]:
+    """direction · ∇loss_i for every row, in forward mode: no gradient is ever formed."""
+
+    def slope(batch: PyTree, direction: PyTree) -> Array:
+        return jax.jvp(lambda free: model.losses(free, batch), (model.free,), (direction,))[1]
+
+    copies = len(jax.tree.leaves(direction)[0]) if stacked else 1
+    function = jax.vmap(slope, (None, 0), 1) if stacked else slope
+    plan = batching(chunk, model, copies)
+    return map_batches(chunk, plan, lambda batch: function(batch, direction)).T

@@ -1,0 +1,117 @@
+"""What a solve is asked for, and what it hands back."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from otgnet_jax.influence import trees
+
+DEFAULT_STEPS = {"cg": 1_000, "lissa": 5_000, "stochastic_lissa": 20_000, "exact": 5}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The solver's options. Changing a number that is not static compiles nothing.
+
+    Attributes:
+        solver: "cg", "lissa", "stochastic_lissa" or "exact".
+        damping: λ in (H + λI) x = v. None takes the least that makes the system positive definite
+            and solvable within `max_steps` and `max_condition`, and raises it if a solve fails.
+        tol: the relative residual ‖v − (H + λI) x‖ / ‖v‖ to reach.
+        max_steps: the most products in one attempt. None takes the solver's default.
+        max_condition: the largest condition number that automatic damping leaves. None takes
+            the largest at which rounding still allows `tol`.
+        scale: LiSSA's divisor. None derives it from the spectrum.
+        spectrum_steps: Lanczos products spent on the spectrum, when it is needed.
+        retries: how many times automatic damping may be raised.
+    """
+
+    solver: str = dataclasses.field(default="cg", metadata={"static": True})
+    damping: Any = None
+    tol: Any = 1e-3
+    max_steps: Any = None
+    max_condition: Any = None
+    scale: Any = None
+    spectrum_steps: int = dataclasses.field(default=16, metadata={"static": True})
+    retries: int = dataclasses.field(default=4, metadata={"static": True})
+
+    @property
+    def step_limit(self) -> Any:
+        return DEFAULT_STEPS[self.solver] if self.max_steps is None else self.max_steps
+
+    @property
+    def needs_spectrum(self) -> bool:
+        needs_scale = self.solver.endswith("lissa") and self.scale is None
+        return self.damping is None or needs_scale or self.solver == "exact"
+
+    def checked(self) -> "Settings":
+        if self.solver not in DEFAULT_STEPS:
+            raise ValueError(f"solver must be one of {list(DEFAULT_STEPS)}, not {self.solver!r}.")
+        least = {"damping": 0, "tol": 0, "retries": 0, "max_steps": 1, "spectrum_steps": 1}
+        for name, bound in (least | {"max_condition": 2, "scale": 1e-30}).items():
+            value = getattr(self, name)
+            if value is not None and not trees.is_traced(value) and not bound <= value < np.inf:
+                raise ValueError(f"{name} must be finite and at least {bound}, not {value}.")
+        return self
+
+
+class Status(enum.IntEnum):
+    CONVERGED = 0
+    TOLERANCE_MISSED = 1
+    DIVERGED = 2
+    NOT_FINITE = 3
+
+
+class Solution(NamedTuple):
+    """x with (H + damping·I) x = v. `residual` is ‖v − (H + damping·I) x‖ / ‖v‖ for this very x.
+
+    `steps` counts the solver's steps over all attempts, without those spent on the spectrum.
+    """
+
+    value: PyTree
+    residual: Array
+    steps: Array
+    converged: Array
+    damping: Array
+    status: Array
+
+
+class SolveError(RuntimeError):
+    """A solve missed its tolerance. The message names a remedy."""
+
+
+_REMEDIES = {
+    Status.TOLERANCE_MISSED: (
+        "did not converge",
+        "Raise max_steps, tol or damping, or leave damping and scale out to have them chosen. "
+        "A tol near float32's rounding needs jax_enable_x64.",
+    ),
+    Status.DIVERGED: (
+        "diverged",
+        "The damped curvature is not positive definite, or LiSSA's scale is too small. Raise "
+        "damping or scale, leave them out to have them chosen, or use curvature='gauss_newton'.",
+    ),
+    Status.NOT_FINITE: (
+        "met NaN or infinity",
+        "Check the vector, the parameters, the data and the loss's derivatives.",
+    ),
+}
+
+
+def raise_on_failure(solution: Solution) -> None:
+    if trees.is_traced(solution):
+        raise ValueError(
+            "A failed solve cannot raise under jit or vmap. Pass throw=False and read `converged`."
+        )
+    status = Status(int(np.max(solution.status)))
+    if status != Status.CONVERGED:
+        outcome, remedy = _REMEDIES[status]
+        raise SolveError(
+            f"The solve {outcome}: residual {np.max(solution.residual):.3g} after "
+            f"{np.max(solution.steps)} steps with damping {float(solution.damping):.3g}. {remedy}"
+        )

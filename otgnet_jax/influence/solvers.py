@@ -1,0 +1,208 @@
+"""Solve (H + damping·I) x = v for any symmetric pytree operator, choosing scale and damping."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from otgnet_jax.influence import iterations, trees
+from otgnet_jax.influence.iterations import Iteration, Sampler, State
+from otgnet_jax.influence.solution import Settings, Solution, Status, raise_on_failure
+from otgnet_jax.influence.spectrum import Matvec, Spectrum, decompose, estimate_spectrum
+
+# LiSSA converges for any scale above half the top eigenvalue, and fastest just above it.
+_LISSA_SCALE = 0.6
+# CG's running residual drifts from the true one, so it aims a little lower.
+_DRIFT_MARGIN = 0.9
+
+
+def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any) -> Solution:
+    """Solve (H + damping·I) x = vector, where `matvec` multiplies a pytree by the symmetric H.
+
+    `options` are the fields of `Settings`. Give `matvec` as a `jax.tree_util.Partial` of one
+    lasting function, and new arrays in it compile nothing. Under `jit` or `vmap`, pass
+    `throw=False`.
+    """
+    settings = Settings(**options).checked()
+    if settings.solver == "stochastic_lissa":
+        raise ValueError("solver='stochastic_lissa' samples examples: use inverse_hvp.")
+    if not isinstance(matvec, jax.tree_util.Partial):
+        matvec = jax.tree_util.Partial(matvec)
+    vector = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), vector)
+    solution = _compiled_solve(matvec, vector, settings)
+    if throw:
+        raise_on_failure(solution)
+    return solution
+
+
+def spectrum_for(matvec: Matvec, like: PyTree, settings: Settings) -> Spectrum | None:
+    """As much of the spectrum as these settings need."""
+    if settings.solver == "exact":
+        return decompose(matvec, like)
+    if settings.needs_spectrum:
+        return estimate_spectrum(matvec, like, settings.spectrum_steps)
+    return None
+
+
+def solve_system(
+    matvec: Matvec,
+    vector: PyTree,
+    settings: Settings,
+    spectrum: Spectrum | None = None,
+    sampler: Sampler | None = None,
+    least_damping: Any = 0.0,
+    stacked: bool = False,
+) -> Solution:
+    """The traceable core. If `stacked`, the rows of `vector` are solved with one damping."""
+    like = trees.take(vector, 0) if stacked else vector
+    if spectrum is None:
+        spectrum = spectrum_for(matvec, like, settings)
+
+    def attempt(damping: Array) -> Solution:
+        def operator(x: PyTree) -> PyTree:
+            return trees.add(matvec(x), x, damping)
+
+        with jax.default_matmul_precision("highest"):
+            iteration = _iteration(operator, damping, settings, spectrum, sampler)
+            return _iterate(iteration, operator, vector, damping, settings, stacked)
+
+    dtype = trees.dtype(vector)
+    if settings.damping is not None:
+        return attempt(jnp.asarray(settings.damping, dtype))
+    assert spectrum is not None
+    first, increment = _automatic_damping(spectrum, settings, dtype)
+    first = jnp.maximum(first, least_damping)
+    return _retry(attempt, first, increment, _blank(vector, stacked), settings.retries)
+
+
+_compiled_solve = jax.jit(solve_system)
+
+
+def _automatic_damping(spectrum: Spectrum, settings: Settings, dtype: Any) -> tuple[Array, Array]:
+    """The least damping that leaves an affordable condition number, and a unit to raise it by."""
+    eps = jnp.finfo(dtype).eps
+    tol = jnp.clip(settings.tol, eps, 0.5)
+    # Each solver's worst-case rate of convergence, solved for the condition number.
+    affordable = {
+        "cg": (2 * settings.step_limit / jnp.log(2 / tol)) ** 2 / 2,
+        "lissa": settings.step_limit / (_LISSA_SCALE * jnp.log(1 / tol)),
+        "stochastic_lissa": settings.step_limit / (4 * jnp.log(1 / tol)),
+        "exact": jnp.inf,
+    }[settings.solver]
+    allowed = jnp.clip(tol / eps, 1e3, 1e8)
+    if settings.max_condition is not None:
+        allowed = settings.max_condition
+    condition = jnp.maximum(jnp.minimum(affordable, allowed), 2)
+    width = jnp.maximum(spectrum.high - spectrum.low, jnp.abs(spectrum.high))
+    width = jnp.where(width == 0, 1, width)  # a loss that is linear in the parameters
+    floor = width / (condition - 1)
+    return jnp.maximum(floor - spectrum.low, 0).astype(dtype), floor.astype(dtype)
+
+
+def _retry(
+    attempt: Callable[[Array], Solution],
+    damping: Array,
+    increment: Array,
+    blank: Solution,
+    retries: int,
+) -> Solution:
+    def unsolved(carry: tuple) -> Array:
+        tries, _, last = carry
+        worst = jnp.max(last.status)
+        return (tries <= retries) & (worst != Status.CONVERGED) & (worst != Status.NOT_FINITE)
+
+    def again(carry: tuple) -> tuple:
+        tries, damping, last = carry
+        solution = attempt(damping)
+        raised = jnp.maximum(2 * damping, damping + increment * 4 ** (tries + 1))
+        return tries + 1, raised, solution._replace(steps=solution.steps + last.steps)
+
+    return jax.lax.while_loop(unsolved, again, (jnp.int32(0), damping, blank))[2]
+
+
+def _blank(vector: PyTree, stacked: bool) -> Solution:
+    """The result before any attempt. Starting from it, the attempt is compiled only once."""
+    shape, dtype = jax.tree.leaves(vector)[0].shape[:1] if stacked else (), trees.dtype(vector)
+    return Solution(
+        value=trees.zeros_like(vector),
+        residual=jnp.ones(shape, dtype),
+        steps=jnp.zeros(shape, jnp.int32),
+        converged=jnp.zeros(shape, bool),
+        damping=jnp.zeros((), dtype),
+        status=jnp.full(shape, Status.TOLERANCE_MISSED, jnp.int32),
+    )
+
+
+def _iteration(
+    operator: Matvec,
+    damping: Array,
+    settings: Settings,
+    spectrum: Spectrum | None,
+    sampler: Sampler | None,
+) -> Iteration:
+    if settings.solver == "cg":
+        return iterations.conjugate_gradients(operator, require_definite=settings.damping is None)
+    if settings.solver == "exact":
+        assert spectrum is not None
+        return iterations.exact(operator, spectrum, damping)
+    scale = settings.scale
+    if scale is None:
+        assert spectrum is not None
+        low, high = spectrum.low + damping, spectrum.high + damping
+        scale = 2 * high if sampler else jnp.maximum(_LISSA_SCALE * high, (low + high) / 2)
+        scale = jnp.where(scale <= 0, 1, scale)
+    if sampler:
+        return iterations.stochastic_lissa(operator, sampler, damping, scale, settings.step_limit)
+    return iterations.lissa(operator, scale)
+
+
+def _iterate(
+    iteration: Iteration,
+    operator: Matvec,
+    vector: PyTree,
+    damping: Array,
+    settings: Settings,
+    stacked: bool,
+) -> Solution:
+    aim = settings.tol * (1 if iteration.tracks_true_residual else _DRIFT_MARGIN)
+
+    def start(b: PyTree) -> State:
+        x = trees.zeros_like(b)
+        return State(x, b, trees.norm(b), jnp.int32(0), jnp.array(False), iteration.memory(b))
+
+    def running(state: State) -> Array:
+        sound = jnp.isfinite(state.residual) & ~state.diverged
+        return sound & (state.residual > aim) & (state.steps < settings.step_limit)
+
+    def step_if_running(b: PyTree, state: State) -> State:
+        return trees.where(running(state), iteration.step(b, state), state)
+
+    def finish(b: PyTree, length: Array, state: State) -> Solution:
+        residual = state.residual
+        if not iteration.tracks_true_residual:
+            residual = trees.norm(trees.add(b, operator(state.x), -1.0))
+        status = jnp.select(
+            [residual <= settings.tol, jnp.isnan(residual), state.diverged | (residual > 1.01)],
+            [Status.CONVERGED, Status.NOT_FINITE, Status.DIVERGED],
+            Status.TOLERANCE_MISSED,
+        ).astype(jnp.int32)
+        value = trees.scaled(length, state.x)
+        return Solution(value, residual, state.steps, status == Status.CONVERGED, damping, status)
+
+    # The loop is outside `vmap`, so that it can also run on the host, over a stream of batches.
+    each: Callable = jax.vmap if stacked else lambda function: function
+    b, length = each(_normalised)(vector)
+    step = functools.partial(jax.vmap(step_if_running) if stacked else iteration.step, b)
+    state = jax.lax.while_loop(lambda state: running(state).any(), step, each(start)(b))
+    return each(finish)(b, length, state)._replace(damping=damping)
+
+
+def _normalised(vector: PyTree) -> tuple[PyTree, Array]:
+    """The unit vector and the length, without squaring anything very large or very small."""
+    peak = jnp.stack([jnp.abs(x).max(initial=0) for x in jax.tree.leaves(vector)]).max()
+    vector = trees.scaled(jnp.where(peak == 0, 0, 1 / peak), vector)
+    length = trees.norm(vector)
+    return trees.scaled(jnp.where(length == 0, 0, 1 / length), vector), peak * length

@@ -1,0 +1,7 @@
+"""Greedy selection of candidates that score well and cover much, with a bound on the optimum."""
+
+from otgnet_jax.submodular.coverage import Coverage, pack
+from otgnet_jax.submodular.embeddings import select
+from otgnet_jax.submodular.selection import Selection, Status, greedy
+
+__all__ = ["Coverage", "Selection", "Status", "greedy", "pack", "select"]

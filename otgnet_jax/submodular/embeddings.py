@@ -1,0 +1,183 @@
+"""Selection among points, where a candidate covers the candidates within a radius of it."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from otgnet_jax.submodular.coverage import WORD_BITS, Coverage, by_bit, join_bits
+from otgnet_jax.submodular.selection import (
+    Selection,
+    Status,
+    candidate_arrays,
+    checked_budget,
+    checked_vector,
+    maximise,
+    raise_on_bad_input,
+)
+
+MAX_CANDIDATES = 200_000  # their masks take n²/8 bytes: 5 GB
+_RADIUS_SAMPLE = 2048
+_DISTANCES_PER_BLOCK = 2**22
+
+
+def select(
+    embeddings: Float[ArrayLike, "candidates width"],
+    budget: int,
+    scores: Float[ArrayLike, " candidates"] | None = None,
+    gamma: ArrayLike = 1.0,
+    *,
+    radius: ArrayLike | None = None,
+    percentile: float = 20.0,
+    rescale: bool = True,
+    item_weights: Float[ArrayLike, " candidates"] | None = None,
+    valid: Bool[ArrayLike, " candidates"] | None = None,
+    classes: Int[ArrayLike, " candidates"] | None = None,
+    quotas: ArrayLike | None = None,
+) -> Selection:
+    """Pick `budget` candidates that score well and lie near many others, as `greedy` does.
+
+    Args:
+        embeddings: one point per candidate.
+        radius: the Euclidean distance within which a candidate covers another. None takes the
+            `percentile` of the valid candidates' pair distances.
+        rescale: map the valid candidates' scores onto [0, 1] first.
+        valid: False marks padding, which is neither picked nor counted as an item.
+
+    The other arguments are those of `greedy`.
+    """
+    points = _as_points(embeddings)
+    if not 0 <= percentile <= 100:
+        raise ValueError(f"percentile must be from 0 to 100, not {percentile}.")
+    budget = checked_budget(budget, len(points), padded=valid is not None)
+    scores, valid, classes, quotas = candidate_arrays(len(points), scores, valid, classes, quotas)
+    item_weights = checked_vector("item_weights", item_weights, len(points), float)
+    chosen = _select(
+        *(points, scores, gamma, radius, item_weights, valid, classes, quotas),
+        budget=budget,
+        percentile=percentile,
+        rescale=rescale,
+    )
+    return raise_on_bad_input(chosen, scores=scores, embeddings=points, valid=valid)
+
+
+def _as_points(embeddings: Any) -> Array:
+    points = jnp.asarray(embeddings, float)
+    if points.ndim != 2:
+        raise ValueError(f"embeddings must be [candidates, width], not {list(points.shape)}.")
+    if len(points) > MAX_CANDIDATES:
+        raise ValueError(
+            f"select takes at most {MAX_CANDIDATES:,} candidates, not {len(points):,}: their masks "
+            f"would take {len(points) ** 2 / 8e9:.0f} GB. Keep the best-scoring, or split by class."
+        )
+    return points
+
+
+@functools.partial(jax.jit, static_argnames=("budget", "percentile", "rescale"))
+def _select(
+    points: Array,
+    scores: Array | None,
+    gamma: Array,
+    radius: Array | None,
+    item_weights: Array | None,
+    valid: Array | None,
+    classes: Array | None,
+    quotas: Array | None,
+    *,
+    budget: int,
+    percentile: float,
+    rescale: bool,
+) -> Selection:
+    valid = jnp.ones(len(points), bool) if valid is None else valid
+    finite = jnp.isfinite(points).all(axis=1)
+    status = jnp.where((valid & ~finite).any(), Status.BAD_EMBEDDING, Status.OK)
+    valid &= finite
+    points = _centred(points, valid)
+    if radius is None:
+        radius = _percentile_radius(points, valid, percentile)
+    else:
+        status = jnp.where(radius >= 0, status, Status.BAD_RADIUS)
+    if scores is not None and rescale:
+        scores = _unit_range(scores, valid & jnp.isfinite(scores))
+    if item_weights is None:
+        # Padding has no bits, so only the share's denominator is left to correct.
+        gamma = gamma * (max(len(points), 1) / jnp.maximum(valid.sum(), 1))
+    else:
+        item_weights = jnp.where(valid, item_weights, 0)
+    coverage = _balls(points, valid, radius)
+    chosen = maximise(coverage, scores, gamma, item_weights, valid, classes, quotas, budget=budget)
+    status = jnp.where(status == Status.OK, chosen.status, status).astype(jnp.int32)
+    return chosen._replace(status=status, radius=jnp.asarray(radius, points.dtype))
+
+
+def _unit_range(scores: Array, usable: Array) -> Array:
+    low = scores.min(where=usable, initial=jnp.inf)
+    span = scores.max(where=usable, initial=-jnp.inf) - low
+    return jnp.where(usable, (scores - low) / jnp.where(span > 0, span, 1), scores)
+
+
+def _centred(points: Array, valid: Array) -> Array:
+    """Distances come from ‖a‖² + ‖b‖² − 2 a·b, which cancels badly far from the origin."""
+    points = jnp.where(valid[:, None], points, 0)
+    return jnp.where(valid[:, None], points - points.sum(axis=0) / jnp.maximum(valid.sum(), 1), 0)
+
+
+def _squared_distances(a: Array, b: Array, rounding: float = 0.0) -> Array:
+    """All pairs, lowered by `rounding` units in the last place of the squared lengths."""
+    lengths = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)
+    products = jnp.matmul(a, b.T, precision="highest")
+    return lengths * (1 - rounding * jnp.finfo(a.dtype).eps) - 2 * products
+
+
+def _percentile_radius(points: Array, valid: Array, percentile: float) -> Array:
+    """The pair distance at `percentile`, rounded down to an actual pair's. 0 without pairs."""
+    count = valid.sum()
+    if len(points) > _RADIUS_SAMPLE:
+        # One point from each stretch of the valid ones, so neither order nor padding matters.
+        slots = jnp.arange(_RADIUS_SAMPLE)
+        edges = (jnp.arange(_RADIUS_SAMPLE + 1) * jnp.maximum(count, _RADIUS_SAMPLE)) // len(slots)
+        ranks = jax.random.randint(jax.random.key(0), slots.shape, edges[:-1], edges[1:])
+        points = points[jnp.searchsorted(jnp.cumsum(valid), ranks + 1)]
+        valid, count = slots < count, jnp.minimum(count, _RADIUS_SAMPLE)
+    size = len(points)
+    if size < 2:
+        return jnp.zeros((), points.dtype)
+    is_pair = valid[:, None] & valid & (jnp.arange(size)[:, None] < jnp.arange(size))
+    squared = jnp.where(is_pair, jnp.maximum(_squared_distances(points, points), 0), jnp.inf)
+    pairs = count * (count - 1) // 2
+    rank = jnp.floor((pairs - 1) * percentile / 100).astype(int)
+    return jnp.where(pairs > 0, jnp.sqrt(_order_statistic(squared, rank)), 0)
+
+
+def _order_statistic(values: Array, rank: Array) -> Array:
+    """sort(values)[rank] for non-negative floats, found bit by bit: far quicker than sorting."""
+    width = 8 * values.dtype.itemsize
+    integer = jnp.dtype(f"int{width}")
+
+    def settle_bit(index: Array, known: Array) -> Array:
+        trial = known | (jnp.ones((), integer) << (width - 2 - index).astype(integer))
+        below = values < jax.lax.bitcast_convert_type(trial, values.dtype)
+        too_high = below.sum(dtype=values.dtype) > rank
+        return jnp.where(too_high, known, trial)
+
+    bits = jax.lax.fori_loop(0, width - 1, settle_bit, jnp.zeros((), integer))
+    return jax.lax.bitcast_convert_type(bits, values.dtype)
+
+
+def _balls(points: Array, valid: Array, radius: Array) -> Coverage:
+    """Pack who lies within `radius` of whom, without ever holding all distances."""
+
+    def word(items: tuple[Array, Array]) -> Array:
+        centres, is_item = items
+        # Rounding must not part a point from its copy, nor the pair that gave the radius.
+        inside = _squared_distances(centres, points, rounding=8) <= radius**2
+        return join_bits(lambda bit: inside[bit] & is_item[bit])
+
+    items = by_bit(points).swapaxes(0, 1), by_bit(valid).T
+    block = max(_DISTANCES_PER_BLOCK // (WORD_BITS * max(len(points), 1)), 1)
+    # A remainder would be joined on with a second copy of all the words.
+    words = len(items[1])
+    block = max(size for size in range(1, min(block, words) + 1) if words % size == 0)
+    return Coverage(jax.lax.map(word, items, batch_size=block), len(points))
