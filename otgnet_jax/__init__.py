@@ -1,0 +1,48 @@
+"""Node classification on open temporal graphs, where new classes keep appearing."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otgnet_jax.config import Config
+    from otgnet_jax.data.graph import TemporalGraph
+    from otgnet_jax.data.load import load
+    from otgnet_jax.data.synth import synthesize
+    from otgnet_jax.errors import InputError, TrainingError
+    from otgnet_jax.runs.loop import predict, run, update
+    from otgnet_jax.runs.prediction import Prediction
+    from otgnet_jax.runs.result import Result
+
+# Imported on first use, so that `otgnet --help` and `influence` load only what they need.
+_HOMES = {
+    "Config": "config",
+    "InputError": "errors",
+    "Prediction": "runs.prediction",
+    "Result": "runs.result",
+    "TemporalGraph": "data.graph",
+    "TrainingError": "errors",
+    "load": "data.load",
+    "predict": "runs.loop",
+    "run": "runs.loop",
+    "synthesize": "data.synth",
+    "update": "runs.loop",
+}
+__all__ = [
+    "Config",
+    "InputError",
+    "Prediction",
+    "Result",
+    "TemporalGraph",
+    "TrainingError",
+    "load",
+    "predict",
+    "run",
+    "synthesize",
+    "update",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

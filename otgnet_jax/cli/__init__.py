@@ -1,0 +1,27 @@
+"""The `otgnet` command. Commands import what they need when called, so that help is instant."""
+
+import typer
+
+from otgnet_jax.cli import data_commands, run_commands
+from otgnet_jax.cli.exits import run_app
+
+app = typer.Typer(
+    help="Classify the nodes of a temporal graph while new classes keep appearing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    run_commands.run,
+    run_commands.update,
+    run_commands.predict,
+    run_commands.methods,
+    data_commands.synth,
+    data_commands.build,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    run_app(app)

@@ -1,0 +1,1 @@
+"""Graph arrays on the host: splits, periods, neighbours, batches and triads."""

@@ -1,0 +1,1 @@
+"""Flax modules: the backbones and their parts."""

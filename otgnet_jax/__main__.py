@@ -1,0 +1,3 @@
+from otgnet_jax.cli import main
+
+main()

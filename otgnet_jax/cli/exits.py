@@ -1,0 +1,34 @@
+"""Turns each expected failure into one message and an exit status."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from otgnet_jax.errors import InputError, TrainingError
+
+
+def run_app(app: Callable[[], None]) -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except InputError as error:
+        _fail(error, 2)
+    except (TrainingError, OSError) as error:
+        _fail(error, 1)
+
+
+@contextmanager
+def resumable(command: str) -> Iterator[None]:
+    """Says how to go on after Ctrl-C, SIGTERM or a failed write."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, OSError):
+        print(f"Stopped. Every finished task is kept. To go on:\n  {command}", file=sys.stderr)
+        raise
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(status)

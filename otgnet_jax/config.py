@@ -1,0 +1,147 @@
+"""Every setting of a run, checked once and stored with its results."""
+
+import difflib
+import math
+import tomllib
+import typing
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from otgnet_jax.errors import InputError
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults measured best on validation nodes. `docs/settings.md` explains each."""
+
+    method: str = "otgnet"
+    seed: int = 0
+
+    # Protocol
+    split_seed: int = 0
+    classes_per_task: int | None = None
+    periods: str | None = None
+    tasks: int | None = None
+
+    # Training
+    epochs: int = 12
+    patience: int = 4
+    batch_size: int = 300
+    learning_rate: float | None = None  # None: the method's own
+    halve_rate_every: int = 100
+    weight_decay: float = 0.0
+
+    # Network
+    width: int = 100
+    neighbours: int = 5
+    time_width: int = 5
+    head_width: int = 128
+    dropout: float = 0.5
+    per_task_heads: bool = False
+    both_ends: bool = False
+    filter_messages: bool = False
+
+    # Bottleneck
+    beta: float = 0.3
+    bottleneck_rate: float = 0.005
+
+    # Replay
+    triads: int = 10
+    candidates: int = 1000
+    gamma: float = 20.0
+    rho: float = 0.5
+    influence_target: str = "train"
+    buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
+
+    def __post_init__(self) -> None:
+        for name, kind in typing.get_type_hints(type(self)).items():
+            _check(name, getattr(self, name), typing.get_args(kind) or (kind,))
+
+    @classmethod
+    def create(
+        cls, preset: str | None = None, file: str | Path | None = None, **settings: Any
+    ) -> "Config":
+        """A preset, overridden by a TOML file, overridden by the settings given."""
+        if preset is not None and preset.lower() not in PRESETS:
+            raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+        config = cls(**PRESETS[preset.lower()]) if preset else cls()
+        if file is not None:
+            try:
+                config = config.with_settings(**tomllib.loads(Path(file).read_text("utf-8-sig")))
+            except (OSError, ValueError) as error:
+                raise InputError(f"{file}: {error}") from None
+        return config.with_settings(**settings)
+
+    def with_settings(self, **settings: Any) -> "Config":
+        names = [field.name for field in fields(self)]
+        for name in settings.keys() - names:
+            close = difflib.get_close_matches(name, names, 1)
+            raise InputError(f"unknown setting {name!r}" + (f"; try {close[0]!r}" if close else ""))
+        return replace(self, **settings)
+
+    @property
+    def nodes_per_class(self) -> int:
+        """The replay budget that every method shares."""
+        return 6 * self.triads if self.buffer_nodes is None else self.buffer_nodes
+
+    def static(self) -> "Config":
+        """Without the settings that compiled code never reads, so that it serves all of them."""
+        return replace(self, **{name: getattr(Config, name) for name in _LOOP_SETTINGS})
+
+
+_LOOP_SETTINGS = (
+    *("method", "seed", "split_seed", "classes_per_task", "periods", "tasks"),
+    *("epochs", "patience", "learning_rate", "halve_rate_every", "bottleneck_rate"),
+)
+_CHOICES = {"influence_target": ("train", "val")}
+_MAY_BE_ZERO = (
+    *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
+    "weight_decay",
+)
+_BELOW = {"seed": 2**32, "split_seed": 2**32, "dropout": 1, "candidates": 20_001}
+
+
+def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
+    if type(value) not in kinds and not (type(value) is int and float in kinds):
+        raise InputError(f"setting {name} must be of type {kinds[0].__name__}, not {value!r}")
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise InputError(f"setting {name} must be {' or '.join(_CHOICES[name])}, not {value!r}")
+    if type(value) in (int, float):
+        if not (value >= 0 if name in _MAY_BE_ZERO else value > 0):
+            least = "zero or more" if name in _MAY_BE_ZERO else "above zero"
+            raise InputError(f"setting {name} must be {least}, not {value!r}")
+        if value >= (limit := _BELOW.get(name, math.inf)):
+            raise InputError(f"setting {name} must be below {limit}, not {value!r}")
+
+
+_PAPER: dict[str, Any] = {
+    "width": 100,
+    "neighbours": 5,
+    "time_width": 5,
+    "head_width": 128,
+    "dropout": 0.5,
+    "weight_decay": 0.0,
+    "patience": 100,
+    "halve_rate_every": 100,
+    "bottleneck_rate": 0.005,
+    "beta": 0.3,
+    "triads": 10,
+    "candidates": 1000,
+    "gamma": 20.0,
+    "rho": 0.5,
+    "influence_target": "train",
+    "per_task_heads": True,
+}
+_PER_GRAPH = (
+    *("classes_per_task", "batch_size", "learning_rate", "epochs"),
+    *("both_ends", "filter_messages"),
+)
+PRESETS = {
+    name: _PAPER | dict(zip(_PER_GRAPH, values, strict=True))
+    for name, values in {
+        "reddit": (3, 300, 1e-4, 500, True, True),
+        "yelp": (3, 300, 5e-3, 500, False, True),
+        "taobao": (30, 600, 1e-3, 100, True, False),
+    }.items()
+}

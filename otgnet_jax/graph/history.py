@@ -1,0 +1,136 @@
+"""All that a method may know: fixed-size data per node, and the events of one period."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from otgnet_jax.data.graph import NO_LABEL
+from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
+
+# A column that barely varies in the first task must not swamp the others in a later one.
+FEATURE_CLIP = 10.0
+
+
+class Period(NamedTuple):
+    """What one period adds. It holds no test label."""
+
+    events: Events
+    features: np.ndarray  # [new nodes, width], appended to the nodes so far
+    label: np.ndarray  # [nodes] class of each training node, else NO_LABEL
+    val_label: np.ndarray  # [nodes] class of each validation node of a class seen so far
+    held_out: np.ndarray  # [nodes] a validation or test node
+    class_task: np.ndarray  # [classes seen so far]
+
+
+class History(NamedTuple):
+    """The stream up to the end of a period. No row grows with the number of events."""
+
+    features: np.ndarray  # [nodes, width], standardised
+    label: np.ndarray  # [nodes]
+    val_label: np.ndarray  # [nodes]
+    label_counts: np.ndarray  # [nodes, classes] events with training nodes of each class
+    guess: np.ndarray  # [nodes] pseudo-label: the commonest of those classes, else NO_LABEL
+    degree: np.ndarray  # [nodes] training events
+    latest: Latest  # over all events
+    latest_training: Latest  # over events with no validation or test node
+    class_task: np.ndarray  # [classes]
+    feature_mean: np.ndarray
+    feature_scale: np.ndarray
+    time_unit: np.ndarray  # scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One period, ready to learn from."""
+
+    index: int
+    history: History  # as of the period's end
+    stream: NeighbourIndex  # all of the period's events
+    training: NeighbourIndex  # those with no validation or test node
+    fresh: np.ndarray  # training nodes that arrived or got their label in this period
+    validation: np.ndarray  # the nodes whose accuracy decides when to stop
+
+
+def open_task(index: int, before: History | None, period: Period, neighbours: int) -> Task:
+    """Adds a period to the history. The first period fixes the scales of features and time."""
+    events, nodes = period.events, len(period.label)
+    past = before or _first_history(period, neighbours)
+    training_events = events.take(~(period.held_out[events.src] | period.held_out[events.dst]))
+    stream = NeighbourIndex(past.latest.with_rows(nodes), events)
+    training = NeighbourIndex(past.latest_training.with_rows(nodes), training_events)
+    label_counts, guess = _count_labels(past, period)
+    features = (period.features - past.feature_mean) / past.feature_scale
+    history = past._replace(
+        features=np.concatenate(
+            [past.features, features.clip(-FEATURE_CLIP, FEATURE_CLIP)], dtype=np.float32
+        ),
+        label=period.label,
+        val_label=period.val_label,
+        label_counts=label_counts,
+        guess=guess,
+        degree=_extend(past.degree, nodes, 0)
+        + np.bincount(training_events.ends().src, minlength=nodes).astype(np.int32),
+        latest=stream.updated(),
+        latest_training=training.updated(),
+        class_task=period.class_task,
+        time_unit=past.time_unit if before else _median_age(stream),
+    )
+    return Task(
+        index,
+        history,
+        stream,
+        training,
+        fresh=_newly_labelled(past.label, period.label),
+        validation=_newly_labelled(past.val_label, period.val_label),
+    )
+
+
+def _first_history(period: Period, neighbours: int) -> History:
+    # A hidden node with no event belongs to no period, so it stays out of the statistics.
+    present = period.label != NO_LABEL
+    present[period.events.ends().src] = True
+    sample = period.features[present]
+    spread = sample.std(axis=0, dtype=np.float64).astype(np.float32)
+    none = np.zeros(0, np.int32)
+    return History(
+        features=period.features[:0],
+        label=none,
+        val_label=none,
+        label_counts=none.reshape(0, 0),
+        guess=none,
+        degree=none,
+        latest=Latest.empty(0, neighbours),
+        latest_training=Latest.empty(0, neighbours),
+        class_task=none,
+        feature_mean=sample.mean(axis=0, dtype=np.float64).astype(np.float32),
+        feature_scale=np.where(spread > 0, spread, np.float32(1)),
+        time_unit=np.ones(()),
+    )
+
+
+def _median_age(index: NeighbourIndex) -> np.ndarray:
+    ends = index.events.ends()
+    found = index.before(ends.src, ends.time)
+    ages = (ends.time[:, None] - found.times)[found.nodes != NOBODY]
+    return np.asarray(np.median(ages) if ages.size else 1.0)
+
+
+def _count_labels(past: History, period: Period) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.zeros((len(period.label), len(period.class_task)), np.int32)
+    counts[: len(past.label), : len(past.class_task)] = past.label_counts
+    ends = period.events.ends()
+    ends = ends.take(period.label[ends.dst] != NO_LABEL)
+    np.add.at(counts, (ends.src, period.label[ends.dst]), 1)
+    guess = _extend(past.guess, len(counts), NO_LABEL)
+    touched = np.unique(ends.src)
+    guess[touched] = counts[touched].argmax(axis=1)
+    return counts, guess
+
+
+def _newly_labelled(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.flatnonzero((new != NO_LABEL) & (new != _extend(old, len(new), NO_LABEL)))
+
+
+def _extend(values: np.ndarray, length: int, fill: int) -> np.ndarray:
+    return np.pad(values, (0, length - len(values)), constant_values=fill)

@@ -1,0 +1,102 @@
+"""Each node's latest neighbours, at any time, from one sort of a period's events."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+NOBODY = -1
+
+
+class Events(NamedTuple):
+    """Events in order. Times stay int64 or float64; only their differences are ever narrowed."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    time: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Events":
+        return Events(self.src[rows], self.dst[rows], self.time[rows])
+
+    def ends(self) -> "Events":
+        """Every event twice, once as seen from each end: rows 2i and 2i + 1 are event i."""
+        pairs = np.stack([self.src, self.dst], axis=1)
+        return Events(pairs.ravel(), pairs[:, ::-1].ravel(), np.repeat(self.time, 2))
+
+
+class Latest(NamedTuple):
+    """Neighbours along the last axis, newest first, padded with NOBODY."""
+
+    nodes: np.ndarray
+    times: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int, depth: int) -> "Latest":
+        return cls(np.full((rows, depth), NOBODY, np.int32), np.zeros((rows, depth), np.int64))
+
+    def with_rows(self, rows: int) -> "Latest":
+        blank = Latest.empty(rows - len(self.nodes), self.nodes.shape[1])
+        return Latest(*map(np.concatenate, zip(self, blank, strict=True)))
+
+    def last_time(self) -> np.ndarray:
+        """The time of each row's last event; zero for a row with none."""
+        return np.where(self.nodes == NOBODY, self.times[..., :1], self.times).max(axis=-1)
+
+
+class NeighbourIndex:
+    """Looks neighbours up in a period's events, then in what is stored of earlier periods."""
+
+    def __init__(self, stored: Latest, events: Events) -> None:
+        self.stored = stored
+        self.events = events
+        ends = events.ends()
+        order = np.argsort(ends.src, kind="stable")
+        self._keys = self._key(ends.src[order], order // 2)
+        self._starts = np.append(0, np.bincount(ends.src, minlength=len(stored.nodes)).cumsum())
+        # The extra entry gives empty slots something to read.
+        self._neighbours = np.append(ends.dst[order], NOBODY).astype(np.int32)
+        self._times = np.append(ends.time[order], 0)
+
+    def before(self, nodes: np.ndarray, times: np.ndarray) -> Latest:
+        """Each node's latest neighbours strictly before its time."""
+        keys = self._key(nodes, np.searchsorted(self.events.time, times))
+        too_late = (self.stored.nodes[nodes] != NOBODY) & (
+            self.stored.times[nodes] >= times[..., None]
+        )
+        found = self._collect(
+            nodes, np.searchsorted(self._keys, keys), too_late.sum(-1), self.stored.nodes.shape[1]
+        )
+        # Periods cut by class overlap in time, so stored rows may be out of order.
+        return found._replace(nodes=np.where(found.times < times[..., None], found.nodes, NOBODY))
+
+    def latest(self, nodes: np.ndarray, depth: int | None = None) -> Latest:
+        """Each node's latest neighbours at the end of the period."""
+        depth = depth or self.stored.nodes.shape[1]
+        return self._collect(nodes, self._starts[nodes + 1], np.zeros_like(nodes), depth)
+
+    def updated(self) -> Latest:
+        """The table to store once the period is over."""
+        touched = np.flatnonzero(np.diff(self._starts))
+        found = self.latest(touched)
+        table = Latest(self.stored.nodes.copy(), self.stored.times.astype(found.times.dtype))
+        table.nodes[touched], table.times[touched] = found
+        return table
+
+    def _key(self, nodes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return nodes.astype(np.int64) * (len(self.events.time) + 1) + positions
+
+    def _collect(
+        self, nodes: np.ndarray, stops: np.ndarray, skipped: np.ndarray, depth: int
+    ) -> Latest:
+        slots = np.arange(depth)
+        recent = (stops - self._starts[nodes])[..., None]
+        entries = np.where(slots < recent, stops[..., None] - 1 - slots, -1)
+        found = Latest(
+            self._neighbours[entries],
+            self._times[entries].astype(np.result_type(self._times, self.stored.times), copy=False),
+        )
+        columns = slots - recent + skipped[..., None]
+        older = np.nonzero((slots >= recent) & (columns < self.stored.nodes.shape[1]))
+        source = nodes[older[:-1]], columns[older]
+        found.nodes[older] = self.stored.nodes[source]
+        found.times[older] = self.stored.times[source]
+        return found

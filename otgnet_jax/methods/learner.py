@@ -1,0 +1,88 @@
+"""What the run loop asks of a method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from otgnet_jax.config import Config
+from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.graph.history import History, Task
+
+# Nested dicts of arrays: all that a method keeps between tasks. Checkpoints store it as it is.
+Memory = dict[str, Any]
+# Takes one flat record of numbers per epoch.
+Recorder = Callable[[dict[str, float]], None]
+
+
+class Scores(NamedTuple):
+    """One row per node."""
+
+    logits: np.ndarray  # over the classes seen so far
+    embedding: np.ndarray
+    unknown: np.ndarray | None = None  # how likely the node's class is one not yet learned
+
+
+class Learned(NamedTuple):
+    memory: Memory
+    notes: dict[str, Any]  # plain values for result.json; "select" is that stage's seconds
+
+
+@dataclass(frozen=True)
+class Method:
+    """One row of the table of methods."""
+
+    learner: type["Learner"]
+    backbone: Any
+    strategy: Any
+    summary: str
+    learning_rate: float = 1e-3
+
+
+class Learner:
+    """Stateless: everything it learns goes into the `Memory` that it returns."""
+
+    def __init__(self, method: Method, config: Config) -> None:
+        self.method = method
+        self.config = config
+
+    def reserve(self, task: Task, capacity: Capacity) -> None:
+        """Grows `capacity` to what a task will need, so that one compilation serves all tasks."""
+
+    def learn(
+        self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
+    ) -> Learned:
+        """Trains on a task. `memory` is None for the first."""
+        raise NotImplementedError
+
+    def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
+        """Takes in a period's events without training."""
+        raise NotImplementedError
+
+    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Scores:
+        raise NotImplementedError
+
+    def buffer(self, memory: Memory) -> Memory | None:
+        """The stored nodes, in the columns of `buffer.empty`."""
+        return memory.get("strategy", {}).get("buffer")
+
+    def keys(self, task: Task) -> jax.Array:
+        """For initialising, training and selecting. They depend on the seed and the task alone."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(self.config.seed), task.index), 3)
+
+
+def host_rng(key: jax.Array, *stream: int) -> np.random.Generator:
+    """A NumPy generator that follows from a key and, for example, a class."""
+    return np.random.default_rng([*np.asarray(jax.random.key_data(key)).tolist(), *stream])
+
+
+def grow_like(template: Any, tree: Any) -> Any:
+    """Pads each array of `tree` with zeros up to the shape in `template`: room for new classes."""
+
+    def grow(like: Any, leaf: Any) -> np.ndarray:
+        missing = [(0, max(a - b, 0)) for a, b in zip(like.shape, leaf.shape, strict=True)]
+        return np.pad(leaf, missing) if missing else np.asarray(leaf)
+
+    return jax.tree.map(grow, template, tree)

@@ -1,0 +1,105 @@
+"""How much each training node helps the task: one solve, then one forward-mode pass."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from otgnet_jax import influence
+from otgnet_jax.errors import TrainingError
+from otgnet_jax.graph.batches import READOUT_ROWS, Batches
+from otgnet_jax.graph.capacity import pad_rows
+from otgnet_jax.graph.history import Task
+from otgnet_jax.methods.learner import host_rng
+from otgnet_jax.methods.snapshot import Readouts, Snapshot
+from otgnet_jax.models.backbone import Backbone
+from otgnet_jax.models.layers import class_loss
+
+# The Hessian is taken on a random sample of this many batches of readouts, about 1,000 nodes.
+CURVATURE_BATCHES = 8
+# Damping follows from these: the least with which LiSSA reaches `tol` in `max_steps` products.
+SOLVE = {"solver": "lissa", "tol": 0.02, "max_steps": 30, "spectrum_steps": 10, "retries": 6}
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Static:
+    network: Backbone
+
+
+class _Fixed(NamedTuple):
+    """What the loss needs besides the parameters that influence varies."""
+
+    static: _Static
+    side_params: Any
+    class_task: Any
+
+
+def helpfulness(model: Snapshot, task: Task, key: PRNGKeyArray) -> tuple[np.ndarray, dict]:
+    """∇L(task)ᵀ (H + damping·I)⁻¹ ∇L(node) for each fresh node, and notes on the solve."""
+    network, history = model.network, task.history
+    free = dict(model.params)
+    side = {name: free.pop(name) for name in network.side_networks}
+    free, fixed = jax.device_put((free, _Fixed(_Static(network), side, model.class_task)))
+
+    on_validation = network.config.influence_target == "val" and len(task.validation) > 0
+    if on_validation:
+        targets = model.batches(task.validation, training=False, labels=history.val_label)
+    else:
+        targets = model.batches(task.fresh)
+    gradient = jax.tree.map(np.zeros_like, free)
+    for target in targets:
+        gradient = _add_gradient(fixed, free, gradient, target)
+    count = len(task.validation if on_validation else task.fresh)
+
+    drawn = host_rng(key).permutation(task.fresh)[: READOUT_ROWS * CURVATURE_BATCHES]
+    sample = list(islice(model.batches(drawn), CURVATURE_BATCHES))
+    stack = jax.tree.map(lambda *parts: pad_rows(np.stack(parts), CURVATURE_BATCHES), *sample)
+    product = jax.tree_util.Partial(_hessian_product, fixed, free, Batches(stack, len(sample)))
+    try:
+        solution = influence.solve(product, gradient, **SOLVE)
+    except influence.SolveError as error:
+        raise TrainingError(f"task {task.index + 1}, influence: {error}") from None
+
+    scores = model.map(partial(_slopes, fixed, free, solution.value), task.fresh) / count
+    notes = {name: getattr(solution, name).item() for name in ("damping", "residual", "steps")}
+    return scores, {"influence": notes}
+
+
+def _losses(fixed: _Fixed, free: Any, readouts: Readouts) -> Array:
+    """One readout loss per row, without dropout; zero for padding."""
+    nodes, batch, labels = readouts
+    network = fixed.static.network
+    with jax.default_matmul_precision("highest"):
+        output: Any = network.apply(
+            {"params": free | fixed.side_params}, nodes, batch, fixed.class_task
+        )
+    losses = class_loss(output.logits, labels, fixed.class_task, network.config.per_task_heads)
+    return jnp.where(batch.queries.scored, losses, 0)
+
+
+@jax.jit
+def _add_gradient(fixed: _Fixed, free: Any, total: Any, readouts: Readouts) -> Any:
+    gradient = jax.grad(lambda free: _losses(fixed, free, readouts).sum())(free)
+    return jax.tree.map(jnp.add, total, gradient)
+
+
+def _hessian_product(fixed: _Fixed, free: Any, sample: Batches, vector: Any) -> Any:
+    def add_batch(index: Array, total: Any) -> Any:
+        gradient = jax.grad(lambda free: _losses(fixed, free, sample.at(index)).sum())
+        return jax.tree.map(jnp.add, total, jax.jvp(gradient, (free,), (vector,))[1])
+
+    total = lax.fori_loop(0, sample.count, add_batch, jax.tree.map(jnp.zeros_like, vector))
+    count = sample.stack.batch.queries.scored.sum()
+    return jax.tree.map(lambda leaf: leaf / count, total)
+
+
+@jax.jit
+def _slopes(fixed: _Fixed, free: Any, direction: Any, readouts: Readouts) -> Array:
+    return jax.jvp(lambda free: _losses(fixed, free, readouts), (free,), (direction,))[1]

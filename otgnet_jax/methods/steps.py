@@ -1,0 +1,154 @@
+"""The compiled loops of a temporal backbone: one training epoch, and one pass without training."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from otgnet_jax.graph.batches import Batch
+from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
+from otgnet_jax.methods.strategy import Step, Strategy
+from otgnet_jax.methods.workspace import TABLE_BLOCK, Workspace
+from otgnet_jax.models.backbone import Backbone
+from otgnet_jax.models.layers import rows
+
+MAX_TERMS = 16  # curves that a backbone may record
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def train_epoch(
+    network: Backbone,
+    strategy: Strategy,
+    space: Workspace,
+    constants: Any,
+    trainee: Trainee,
+    rates: Rates,
+    key: PRNGKeyArray,
+) -> tuple[Trainee, dict[str, Array]]:
+    """Walks the training batches from the period's first states. Gives each term's mean."""
+    train, replay = space.work.train, space.work.replay
+    assert train is not None
+    # Drawn here, since splitting a key inside the loop costs as much as a small layer.
+    keys = jax.random.split(key, len(train.stack.size))
+
+    def see(params: Any, state: Array, batch: Batch, key: PRNGKeyArray, auxiliary: bool) -> Step:
+        nodes = space.nodes._replace(state=state).take(batch.nodes)
+
+        def run(params: Any, key: PRNGKeyArray | None = None, auxiliary: bool = False) -> Any:
+            return network.apply({"params": params}, nodes, batch, space.class_task, key, auxiliary)
+
+        label, scored = rows(nodes.label, batch.queries.centre), batch.queries.scored
+        return Step(params, run(params, key, auxiliary), label, scored, space.class_task, run)
+
+    def batch_loss(params: Any, state: Array, batch: Batch, key: PRNGKeyArray) -> tuple:
+        step = see(params, state, batch, key, auxiliary=True)
+        terms, loss = dict(step.output.terms), strategy.batch_loss(step, constants)
+        auxiliary = terms.pop("loss", jnp.zeros(()))
+        return loss + auxiliary, (step.output.state, terms | {"loss": loss, "auxiliary": auxiliary})
+
+    def add_replay(params: Any, state: Array, key: PRNGKeyArray, totals: tuple) -> tuple:
+        if replay is None:
+            return totals
+
+        def add_part(part: Array, totals: tuple) -> tuple:
+            batch, targets = replay.at(part)
+            own_key = jax.random.wrap_key_data(jax.random.key_data(key) ^ (part + 1).astype("u4"))
+
+            def loss(params: Any) -> Array:
+                step = see(params, state, batch, own_key, auxiliary=False)
+                return strategy.replay_loss(step, targets, constants)
+
+            return jax.tree.map(jnp.add, totals, jax.value_and_grad(loss)(params))
+
+        return lax.fori_loop(0, replay.count, add_part, totals)
+
+    def step(index: Array, carry: tuple) -> tuple:
+        trainee, state, curves = carry
+        batch, key = train.at(index), keys[index]
+        grads, (updates, terms) = jax.grad(batch_loss, has_aux=True)(
+            trainee.params, state, batch, key
+        )
+        replayed, grads = add_replay(trainee.params, state, key, (jnp.zeros(()), grads))
+        terms["loss"] += replayed
+        names[:] = terms
+        curves = curves.at[: len(terms)].add(jnp.stack(list(terms.values())))
+        written = _targets(rows(batch.nodes, batch.queries.centre), batch.queries.writes, state)
+        state = _write(state, written, updates)
+        return descend(trainee, grads, rates, network.side_networks), state, curves
+
+    names: list[str] = []  # known only once the step is traced
+    start = trainee, space.nodes.state, jnp.zeros(MAX_TERMS)
+    trainee, _, curves = lax.fori_loop(0, train.count, step, start)
+    return trainee, dict(zip(names, curves / jnp.maximum(train.count, 1), strict=False))
+
+
+@partial(jax.jit, static_argnums=0)
+def advance(network: Backbone, space: Workspace, params: Any) -> Array:
+    """The states after all of the period's events.
+
+    The parameters are fixed, so each node is projected once, and encoded again only when its
+    state changes.
+    """
+    nodes, stream = space.nodes, space.work.stream
+    if not network.state_width:
+        return nodes.state
+    project = partial(network.apply, {"params": params}, method="project")
+    encode = partial(network.apply, {"params": params}, method="encode")
+    propagate = partial(network.apply, {"params": params}, key=None, method="propagate")
+
+    def prepare(start: Any) -> tuple:
+        block = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, TABLE_BLOCK), nodes)
+        projected = project(block.features)
+        return projected, encode(projected, block)
+
+    def add_block(index: Array, tables: tuple) -> tuple:
+        start = index * TABLE_BLOCK
+        put = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(put, tables, prepare(start))
+
+    blank = jax.tree.map(
+        lambda block: jnp.zeros((len(nodes.state), *block.shape[1:]), block.dtype),
+        jax.eval_shape(prepare, 0),
+    )
+    projected, codes = lax.fori_loop(0, -(-space.size // TABLE_BLOCK), add_block, blank)
+
+    def step(index: Array, carry: tuple) -> tuple:
+        queries = stream.at(index)
+        _, updates = propagate(carry[1], queries)
+        updated = nodes.take(queries.centre)._replace(state=updates)
+        new = updates, encode(rows(projected, queries.centre), updated)
+        written = _targets(queries.centre, queries.writes, nodes.state)
+        return jax.tree.map(lambda table, part: _write(table, written, part), carry, new)
+
+    return lax.fori_loop(0, stream.count, step, (nodes.state, codes))[0]
+
+
+@partial(jax.jit, static_argnums=0)
+def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> Validation:
+    """Reads out the task's validation nodes from the states that `advance` gave."""
+    batches = space.work.validation
+    assert batches is not None
+
+    def add_batch(index: Array, totals: Array) -> Array:
+        batch, labels = batches.at(index)
+        nodes = space.nodes._replace(state=state).take(batch.nodes)
+        output: Any = network.apply({"params": params}, nodes, batch, space.class_task)
+        per_task = network.config.per_task_heads
+        return totals + tally(
+            output.logits, labels, batch.queries.scored, space.class_task, per_task
+        )
+
+    totals = lax.fori_loop(0, batches.count, add_batch, jnp.zeros(3))
+    return Validation(totals, jnp.isfinite(state).all())
+
+
+def _targets(nodes: Array, writes: Array, table: Array) -> Array:
+    """Rows that write nothing aim past the table's end, where writes are dropped."""
+    return jnp.where(writes, nodes, len(table))
+
+
+def _write(table: Array, targets: Array, values: Array) -> Array:
+    return table.at[targets].set(values, mode="drop", wrap_negative_indices=False)

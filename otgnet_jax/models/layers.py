@@ -1,0 +1,65 @@
+"""Small parts that several backbones share."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+MASKED = -1e9  # a logit that no softmax or argmax picks; finite, so gradients stay finite
+
+
+class TimeCode(nn.Module):
+    """cos(ω·age + φ), with ω learned through its logarithm."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, ages: Float[Array, "..."]) -> Float[Array, "... width"]:
+        spread = np.linspace(np.log(10), np.log(0.001), self.width, dtype=np.float32)
+        log_frequency = self.param("log_frequency", lambda _: jnp.asarray(spread))
+        phase = self.param("phase", nn.initializers.zeros, (self.width,))
+        return jnp.cos(ages[..., None] * jnp.exp(log_frequency) + phase)
+
+
+def class_layer(classes: int, name: str | None = None) -> nn.Dense:
+    """One output per class. It starts at zero, so room for more classes changes nothing."""
+    return nn.Dense(classes, kernel_init=nn.initializers.zeros, name=name)
+
+
+def rows(table: Array, index: Array) -> Array:
+    """`table[index]` without bounds checks: the host has made every index valid."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def masked_softmax(scores: Float[Array, "... n"], present: Bool[Array, "... n"]) -> Array:
+    """A softmax over the present slots; all zeros where there are none."""
+    return jax.nn.softmax(jnp.where(present, scores, MASKED)) * present
+
+
+def weighted_rows(
+    table: Float[Array, "rows dim"], index: Int[Array, "... n"], weights: Float[Array, "... n"]
+) -> Float[Array, "... dim"]:
+    """Σ_j weights_j · table[index_j], slot by slot so that it fuses into one pass."""
+    terms = [weights[..., j, None] * rows(table, index[..., j]) for j in range(index.shape[-1])]
+    return sum(terms[1:], terms[0])
+
+
+def cross_entropy(logits: Float[Array, "rows classes"], labels: Int[Array, " rows"]) -> Array:
+    """One loss per row; zero for a row without a label."""
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(-1)
+
+
+def masked_mean(values: Array, mask: Array) -> Array:
+    return (values * mask).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def own_head(logits: Array, labels: Array, class_task: Array, per_task: bool) -> Array:
+    """With a head per task, masks the classes outside the task of each row's label."""
+    if not per_task:
+        return logits
+    return jnp.where(class_task == class_task[labels][:, None], logits, MASKED)
+
+
+def class_loss(logits: Array, labels: Array, class_task: Array, per_task: bool) -> Array:
+    return cross_entropy(own_head(logits, labels, class_task, per_task), labels)

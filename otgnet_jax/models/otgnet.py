@@ -1,0 +1,164 @@
+"""OTGNet's backbone: attention over neighbours, of whom other classes send only E(x)."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from otgnet_jax.graph.batches import Batch
+from otgnet_jax.graph.queries import Hop, Queries, Reach
+from otgnet_jax.models import noise
+from otgnet_jax.models.backbone import Backbone, Nodes
+from otgnet_jax.models.bottleneck import Bottleneck
+from otgnet_jax.models.layers import TimeCode, class_layer, masked_softmax, rows, weighted_rows
+
+BOTTLENECK_ROWS = 128  # sampled from each batch's distinct nodes
+DROPOUT_SALT, SAMPLE_SALT = range(2)
+
+
+class NeighbourAttention(nn.Module):
+    """m = Σ α_j W_k [h_j ; Φ_j], with α = softmax LeakyReLU(a · [W_q x ; W_k [h_j ; Φ_j]]).
+
+    W_k is linear, so it is folded into `a` for the scores and applied once after the sum.
+    """
+
+    width: int
+    time_width: int
+
+    def setup(self) -> None:
+        matrix, width = nn.initializers.lecun_normal(), self.width
+        self.time_code = TimeCode(self.time_width)
+        self.query = self.param("query", matrix, (width, width))
+        self.key = self.param("key", matrix, (width, width))
+        self.time_key = self.param(
+            "time_key", nn.initializers.normal(0.1), (self.time_width, width)
+        )
+        self.vector = self.param("vector", nn.initializers.normal(width**-0.5), (2, width))
+
+    def query_score(self, x: Array) -> Array:
+        return x @ (self.query @ self.vector[0])
+
+    def key_score(self, h: Array) -> Array:
+        return h @ (self.key @ self.vector[1])
+
+    def __call__(self, scores: Array, sent: Array, hop: Hop) -> Array:
+        """`scores` is query_score + key_score for each slot; `hop.nodes` indexes `sent`."""
+        code = self.time_code(hop.ages)
+        scores = scores + (code * (self.time_key @ self.vector[1])).sum(-1)
+        weights = masked_softmax(nn.leaky_relu(scores, 0.2), hop.present)
+        mean_code = (weights[..., None] * code).sum(-2)
+        return weighted_rows(sent, hop.nodes, weights) @ self.key + mean_code @ self.time_key
+
+
+class Codes(NamedTuple):
+    state: Array
+    label: Array  # what the gate sees: a training label, else the pseudo-label
+    query_score: Array
+    sent: Array  # [nodes, channels, dim]: x, then what other classes receive
+    key_score: Array  # [nodes, channels]
+
+
+class Ungated(Backbone):
+    """Every neighbour sends x. The gated backbones change `channels` and `message`."""
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(paired=self.config.both_ends)
+
+    @property
+    def state_width(self) -> int:
+        return self.config.width
+
+    def setup(self) -> None:
+        config = self.config
+        self.embed_features = nn.Dense(config.width)
+        self.embed_state = nn.Dense(config.width, use_bias=False)
+        self.attention = NeighbourAttention(config.width, config.time_width)
+        self.update = nn.Dense(config.width)
+        self.head_state = nn.Dense(config.head_width)
+        self.head_features = nn.Dense(config.head_width, use_bias=False)
+        self.head = class_layer(self.classes)
+
+    def project(self, features: Array) -> Array:
+        return self.embed_features(features)
+
+    def channels(self, x: Array) -> Array:
+        return x[:, None]
+
+    def encode(self, projected: Array, nodes: Nodes) -> Codes:
+        x = projected + self.embed_state(nodes.state)
+        sent = self.channels(x)
+        label = jnp.where(nodes.label >= 0, nodes.label, nodes.guess)
+        scores = self.attention.query_score(x), self.attention.key_score(sent)
+        return Codes(nodes.state, label, scores[0], sent, scores[1])
+
+    def attend(self, codes: Codes, centre: Array, hop: Hop, channel: Any = 0) -> Array:
+        slot = hop.nodes * codes.sent.shape[1] + channel
+        scores = rows(codes.query_score, centre)[:, None] + rows(codes.key_score.ravel(), slot)
+        sent = codes.sent.reshape(-1, self.config.width)
+        return self.attention(scores, sent, hop._replace(nodes=slot))
+
+    def message(self, codes: Codes, queries: Queries) -> Array:
+        return self.attend(codes, queries.centre, queries.hops[0])
+
+    def propagate(
+        self, codes: Codes, queries: Queries, key: PRNGKeyArray | None
+    ) -> tuple[Array, Array]:
+        message = self.message(codes, queries)
+        if self.config.both_ends:
+            theirs = rows(message, jnp.arange(len(message)) + queries.partner)
+            message = jnp.tanh(jnp.concatenate([message, theirs], axis=-1))
+        state = rows(codes.state, queries.centre)
+        state = jnp.tanh(self.update(jnp.concatenate([state, message], axis=-1)))
+        return state, state
+
+    def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
+        hidden = nn.relu(self.head_state(embedding) + self.head_features(features))
+        return self.head(noise.dropout(key, DROPOUT_SALT, hidden, self.config.dropout))
+
+
+class SameClassOnly(Ungated):
+    """Neighbours of another class send nothing."""
+
+    def message(self, codes: Codes, queries: Queries) -> Array:
+        hop = queries.hops[0]
+        same = same_class(codes, queries.centre[:, None], hop.nodes)
+        return self.attend(codes, queries.centre, hop._replace(present=hop.present & same))
+
+
+class OTGNet(Ungated):
+    """Neighbours of another class send the class-agnostic part of x."""
+
+    side_networks: ClassVar[tuple[str, ...]] = ("bottleneck",)
+
+    def setup(self) -> None:
+        super().setup()
+        self.bottleneck = Bottleneck(self.config.width, self.classes)
+
+    def channels(self, x: Array) -> Array:
+        return jnp.stack([x, self.bottleneck(x)], axis=1)
+
+    def message(self, codes: Codes, queries: Queries) -> Array:
+        centre, hop = queries.centre, queries.hops[0]
+        message = self.attend(codes, centre, hop, ~same_class(codes, centre[:, None], hop.nodes))
+        if not self.config.filter_messages:
+            return message
+        unfiltered = same_class(codes, centre, queries.other) | (centre == queries.other)
+        return jnp.where(unfiltered[:, None], message, self.bottleneck(message))
+
+    def auxiliary(
+        self, codes: Codes, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
+    ) -> dict[str, Array]:
+        draws = noise.uniform(key, SAMPLE_SALT, (BOTTLENECK_ROWS,))
+        # One draw per stratum, so rows repeat only in a batch with too few nodes.
+        picks = (jnp.arange(BOTTLENECK_ROWS) + draws) / BOTTLENECK_ROWS * batch.size
+        picks = jnp.clip(picks.astype(jnp.int32), 0, jnp.maximum(batch.size - 1, 0))
+        x = rows(codes.sent, picks)[:, 0]
+        return self.bottleneck.terms(x, rows(nodes.label, picks), self.config.beta)
+
+
+def same_class(codes: Codes, one: Array, two: Array) -> Array:
+    """A node with neither a label nor a pseudo-label matches nobody."""
+    label = rows(codes.label, one)
+    return (label == rows(codes.label, two)) & (label >= 0)

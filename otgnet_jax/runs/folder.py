@@ -1,0 +1,57 @@
+"""A run's folder: claimed by one run at a time, and never another's."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from otgnet_jax.errors import InputError
+
+CHECKPOINT = "checkpoint.npz"
+RESULT = "result.json"
+CURVES = "curves.jsonl"
+LOCK = ".lock"
+_DRAFTS = ".otgnet-*.partial"  # what a kill leaves of a `staged` file
+
+
+def new_folder(parent: Path, stem: str) -> Path:
+    """Makes the first free one of `stem-1`, `stem-2` and so on."""
+    for number in itertools.count(1):
+        try:
+            (folder := parent / f"{stem}-{number}").mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+@contextmanager
+def claimed(folder: Path, resume: bool) -> Iterator[None]:
+    """Holds the folder for one run. Refuses one whose content the run would overwrite."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: this is a file; give a new folder")
+    if not (folder / LOCK).exists():
+        _refuse_occupied(folder, resume)  # before a lock file is left among the user's own
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{folder}: another run is using this folder") from None
+    with lock:
+        _refuse_occupied(folder, resume)
+        for draft in folder.glob(_DRAFTS):
+            draft.unlink()
+        yield
+
+
+def _refuse_occupied(folder: Path, resume: bool) -> None:
+    if (folder / CHECKPOINT).exists():
+        if not resume:
+            raise InputError(f"{folder}: holds a run; add --resume to go on, or give a new folder")
+        return
+    # A run that died before its first checkpoint leaves nothing worth keeping.
+    for path in folder.glob("*"):
+        if path.name not in (LOCK, CURVES) and not path.match(_DRAFTS):
+            raise InputError(f"{folder}: is not empty (it holds {path.name}); give a new folder")

@@ -1,0 +1,108 @@
+"""What a run gives back, and the files that it writes."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from otgnet_jax.data.files import staged
+from otgnet_jax.data.graph import TEST, TRAIN
+from otgnet_jax.data.writing import write_table
+from otgnet_jax.graph.neighbours import NOBODY
+from otgnet_jax.methods import buffer
+from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.runs import scoring
+from otgnet_jax.runs.checkpoint import Checkpoint
+from otgnet_jax.runs.folder import RESULT
+from otgnet_jax.runs.prediction import Prediction, classify
+
+FORMAT = 1
+SCORES = ("class_incremental", "task_incremental")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A finished run. Pass it to `update` or `predict` to go on from it."""
+
+    checkpoint: Checkpoint
+    seconds: dict[str, Any]
+    folder: Path | None = None
+
+    @property
+    def class_incremental(self) -> scoring.Summary:
+        """Test accuracy with the choice among all classes seen so far: the headline."""
+        return self.summary("class_incremental")
+
+    @property
+    def task_incremental(self) -> scoring.Summary:
+        """Test accuracy with each node's task given."""
+        return self.summary("task_incremental")
+
+    def summary(self, score: str, part: str = "test") -> scoring.Summary:
+        """`part` is "test" or "validation"."""
+        return scoring.summarise([entry[part][score] for entry in self.checkpoint.log])
+
+    @cached_property
+    def hidden(self) -> Prediction:
+        """The probabilities and embedding of every validation, test and unlabelled node."""
+        return classify(self.checkpoint, np.flatnonzero(self.checkpoint.catalogue.split != TRAIN))
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self.hidden.table
+
+    @property
+    def triads(self) -> pd.DataFrame:
+        """The replay buffer. A single node has no `p` and `q`."""
+        checkpoint, catalogue = self.checkpoint, self.checkpoint.catalogue
+        stored = make_learner(checkpoint.config).buffer(checkpoint.memory) or buffer.empty()
+        ids = np.where(stored["nodes"] == NOBODY, "", catalogue.ids[stored["nodes"]])
+        return pd.DataFrame(
+            {
+                "class": np.array(catalogue.class_names, object)[stored["label"]],
+                "kind": np.array(buffer.KIND_NAMES, object)[stored["kind"]],
+                **dict(zip(("s", "p", "q"), ids.T, strict=True)),
+                "score": stored["score"],
+                "coverage_gain": stored["gain"],
+            }
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of result.json."""
+        checkpoint, catalogue = self.checkpoint, self.checkpoint.catalogue
+        classes = len(catalogue.class_task)
+        truth = catalogue.truth[catalogue.split != TRAIN]
+        tested = (catalogue.split[catalogue.split != TRAIN] == TEST) & (truth < classes)
+        predicted = self.hidden.probabilities.argmax(axis=1)
+        return {
+            "format": FORMAT,
+            "method": checkpoint.config.method,
+            "seed": checkpoint.config.seed,
+            "config": asdict(checkpoint.config),
+            "versions": {name: version(name) for name in _PACKAGES},
+            "device": next(iter(jax.device_put(0).devices())).device_kind,
+            "data_hash": checkpoint.source["hash"],
+            **{score: self.summary(score)._asdict() for score in SCORES},
+            "validation": {score: self.summary(score, "validation")._asdict() for score in SCORES},
+            "classes": list(catalogue.class_names[:classes]),
+            "class_task": catalogue.class_task.tolist(),
+            "confusion": scoring.confusion(predicted[tested], truth[tested], classes),
+            "notes": [entry["notes"] for entry in checkpoint.log],
+            "seconds": self.seconds,
+        }
+
+    def write(self, folder: Path) -> None:
+        """result.json comes last: a folder that has it is whole."""
+        for name, table in (("predictions.csv", self.predictions), ("triads.csv", self.triads)):
+            write_table(folder / name, dict(table.items()), overwrite=True)
+        with staged(folder / RESULT, overwrite=True) as path:
+            path.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
+
+
+_PACKAGES = ("otgnet-jax", "jax", "flax", "optax", "numpy")

@@ -1,0 +1,70 @@
+"""Accuracy per task, with and without the task given, and the summaries of its matrix."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+Matrix = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
+
+
+class Summary(NamedTuple):
+    ap: float | None  # the mean of the last row
+    af: float | None  # the mean fall from a task's best accuracy to its last
+    matrix: Matrix
+
+
+def summarise(matrix: Matrix) -> Summary:
+    """Cells without a test node are left out of both means."""
+    last = matrix[-1]
+    falls = [
+        max(row[task] or 0.0 for row in matrix[task:]) - final
+        for task, final in enumerate(last[:-1])
+        if final is not None
+    ]
+    return Summary(mean(last), mean(falls), matrix)
+
+
+def within_task(logits: np.ndarray, truth: np.ndarray, class_task: np.ndarray) -> np.ndarray:
+    """Each node's best class among those of its true task."""
+    return np.where(class_task == class_task[truth][:, None], logits, -np.inf).argmax(axis=1)
+
+
+def accuracy_row(
+    predicted: np.ndarray, truth: np.ndarray, class_task: np.ndarray, tasks: int
+) -> list[float | None]:
+    count = np.bincount(class_task[truth], minlength=tasks)
+    right = np.bincount(class_task[truth], predicted == truth, minlength=tasks)
+    return [float(100 * r / n) if n else None for r, n in zip(right, count, strict=True)]
+
+
+def confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> list[list[int]]:
+    """Counts of nodes; a row is a true class and a column a predicted one."""
+    counts = np.bincount(truth * classes + predicted, minlength=classes**2)
+    return counts.reshape(classes, classes).tolist()
+
+
+def mean(cells: Sequence[float | None]) -> float | None:
+    values = [cell for cell in cells if cell is not None]
+    return sum(values) / len(values) if values else None
+
+
+def describe(class_incremental: Summary, task_incremental: Summary) -> str:
+    """Both scores as text, each with its accuracy matrix."""
+
+    def cell(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1f}"
+
+    def block(title: str, summary: Summary) -> str:
+        rows = [
+            f"  after task {task:<3}" + "".join(f"{cell(value):>7}" for value in row)
+            for task, row in enumerate(summary.matrix, 1)
+        ]
+        return "\n".join([f"{title}: AP {cell(summary.ap)}, AF {cell(summary.af)}", *rows])
+
+    return "\n\n".join(
+        [
+            block("Class-incremental (no task given)", class_incremental),
+            block("Task-incremental (each node's task given)", task_incremental),
+        ]
+    )
