@@ -1,0 +1,1 @@
+"""Readers that turn the paper's three raw downloads into data folders."""

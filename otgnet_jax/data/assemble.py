@@ -54,12 +54,14 @@ def assemble(
     lacking = f"has no row in {node_table.source}"
     unknown = np.zeros(len(nodes.ids), bool)
     if partial and known is not None:
-        listed = known if isinstance(known, np.ndarray) else list(known)
-        unknown = (nodes.position < 0) & (find(nodes.ids, as_text(to_arrow(listed))) < 0)
+        earlier = known if isinstance(known, np.ndarray) else list(known)
+        unknown = (nodes.position < 0) & (find(nodes.ids, as_text(to_arrow(earlier))) < 0)
         lacking += " and is not a node of the earlier data"
     for end, codes in (("src", src), ("dst", dst)):
         if (bad := np.append(unknown, True)[codes]).any():
-            hint = _near_miss(cells[end][bad.argmax()].as_py(), nodes)
+            listed = take(nodes.ids, np.flatnonzero(nodes.position >= 0))
+            [twin] = near_misses(cells[end].slice(bad.argmax(), 1), listed)
+            hint = f" Is it {listed[twin].as_py()!r}?" if twin >= 0 else ""
             edges.refuse(bad, end, f"{lacking}.{hint}")
     graph = ordered_graph(nodes, src, dst, times.result(), features)
     return graph if partial else replace(graph, listed=None)
@@ -129,10 +131,9 @@ def sort_order(key: np.ndarray, tie_break: np.ndarray) -> np.ndarray:
     return order
 
 
-def _near_miss(cell: str, nodes: Nodes) -> str:
-    """Points out a listed id that a spreadsheet or a typist may have turned into `cell`."""
-    listed = take(nodes.ids, np.flatnonzero(nodes.position >= 0))
-    loose = pc.utf8_lower(pa.concat_arrays([to_arrow([cell]), listed]))
-    loose = pc.replace_substring_regex(loose, r"^0+|\.0+$", "")
-    [at] = find(loose[:1], loose[1:])
-    return f" Ids match only as typed: is it {listed[at].as_py()!r}?" if at >= 0 else ""
+def near_misses(cells: pa.Array, ids: pa.Array) -> np.ndarray:
+    """For each cell, an id that differs at most in case, leading zeros or a final ".0"; or -1."""
+    loose = [
+        pc.replace_substring_regex(pc.utf8_lower(text), r"^0+|\.0+$", "") for text in (cells, ids)
+    ]
+    return find(*loose)

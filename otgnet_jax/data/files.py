@@ -17,9 +17,9 @@ COMPRESSED = (*_CODECS, ".bz2")
 
 
 @contextmanager
-def open_bytes(path: Path, progress: bool = False) -> Iterator[Any]:
+def open_bytes(path: Path, progress: bool = False, unpack: bool = True) -> Iterator[Any]:
     """A stream of the file's bytes, unpacked as its suffix says."""
-    suffix = path.suffix.lower()
+    suffix = path.suffix.lower() if unpack else ""
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(_with_bar(path) if progress else path.open("rb"))

@@ -1,0 +1,78 @@
+"""`python -m data_utils {reddit,yelp,taobao} ... --out DIR`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer, echo
+
+from data_utils.reddit import read_reddit
+from data_utils.taobao import read_taobao
+from data_utils.yelp import read_yelp
+from otgnet_jax.data.files import check_unused
+from otgnet_jax.data.folder import save
+from otgnet_jax.data.graph import TemporalGraph
+from otgnet_jax.data.text import make_encoder
+from otgnet_jax.errors import InputError
+
+app = Typer(
+    help="Build the paper's graphs from their raw downloads.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+Out = Annotated[Path, Option(help="A new folder.")]
+Glove = Annotated[
+    Path | None, Option(help="glove.42B.300d.txt, as in the paper. Without it, text is hashed.")
+]
+
+
+def _file(name: str) -> object:
+    return Argument(help=name, exists=True, dir_okay=False)
+
+
+@app.command()
+def reddit(
+    dumps: Annotated[list[Path], _file("RC_2009-07 to RC_2009-12: plain, .bz2 or .zst.")],
+    out: Out,
+    glove: Glove = None,
+) -> None:
+    """Posts, from Pushshift's comment dumps."""
+    check_unused(out)
+    _write(read_reddit(dumps, make_encoder(glove, None)), out)
+
+
+@app.command()
+def yelp(
+    businesses: Annotated[Path, _file("yelp_academic_dataset_business.json")],
+    reviews: Annotated[Path, _file("yelp_academic_dataset_review.json")],
+    out: Out,
+    glove: Glove = None,
+) -> None:
+    """Businesses, from the Yelp Open Dataset."""
+    check_unused(out)
+    _write(read_yelp(businesses, reviews, make_encoder(glove, None)), out)
+
+
+@app.command()
+def taobao(
+    clicks: Annotated[Path, _file("theme_click_log.csv")],
+    embeddings: Annotated[Path, _file("item_embedding.csv")],
+    out: Out,
+) -> None:
+    """Products, from Tianchi data set 9716."""
+    check_unused(out)
+    _write(read_taobao(clicks, embeddings), out)
+
+
+def _write(graph: TemporalGraph, out: Path) -> None:
+    save(graph, out)
+    echo(f"Wrote {len(graph.node_ids):,} nodes and {len(graph.src):,} events to {out}.", err=True)
+
+
+if __name__ == "__main__":
+    try:
+        app(prog_name="python -m data_utils")
+    except InputError as error:
+        echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,82 @@
+"""The choices of a build, which a later one inherits and may not change."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from otgnet_jax.data.dates import DAY, SECOND
+from otgnet_jax.data.table import Table
+from otgnet_jax.data.text import Encoder, make_encoder
+from otgnet_jax.data.times import Times
+from otgnet_jax.errors import InputError
+
+LINKS = 3
+_UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What must stay the same from month to month."""
+
+    links: int
+    window: int | float | None  # in the unit of the times; nanoseconds for dates
+    dated: bool
+    features: str | None
+    width: int
+
+
+def choose_encoder(
+    table: Table, has_text: bool, past: Settings | None, glove: str | Path | None, width: int | None
+) -> Encoder | None:
+    had_text = past is not None and past.features is not None
+    if not has_text and len(table) and (had_text or glove is not None or width is not None):
+        raise InputError(f"{table.source}: there is no column named text to make features from.")
+    if past is None:
+        return make_encoder(glove, width) if has_text else None
+    if not had_text and glove is None and width is None:
+        return None
+    encoder = make_encoder(glove, past.width if glove is None and width is None else width)
+    if encoder.recipe != past.features:
+        raise InputError(
+            f"The previous build's features are {past.features or 'absent'}, but these would be "
+            f"{encoder.recipe}. Give the same --glove or --text-width as then."
+        )
+    return encoder
+
+
+def choose_settings(
+    rows: Table,
+    times: Times,
+    past: Settings | None,
+    links: int | None,
+    window: str | float | None,
+    encoder: Encoder | None,
+) -> Settings:
+    if past is None:
+        recipe, width = (encoder.recipe, encoder.width) if encoder else (None, 0)
+        return Settings(links or LINKS, _window(window, times.dated), times.dated, recipe, width)
+    if len(rows) and times.dated != past.dated:
+        kind = "dates" if past.dated else "numbers"
+        raise rows.error(0, f"time {rows.cell('time', 0)} follows a build whose times are {kind}.")
+    for option, now, then in (
+        ("--links", links, past.links),
+        ("--window", _window(window, past.dated), past.window),
+    ):
+        if now not in (None, then):
+            raise InputError(f"{option} differs from the previous build's. Leave it out.")
+    return past
+
+
+def _window(window: str | float | None, dated: bool) -> int | float | None:
+    if window is None:
+        return None
+    typed = re.fullmatch(r"(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?) *([a-z]*)", str(window).strip().lower())
+    if typed is None or typed[2] not in (_UNITS if dated else [""]):
+        form = (
+            f"dates, so give a length with a unit ({', '.join(_UNITS)}), such as 30d"
+            if dated
+            else "plain numbers, so give a number in their unit, such as 2592000"
+        )
+        raise InputError(f"--window {window}: the times are {form}.")
+    length = (int(typed[1]) if typed[1].isdigit() else float(typed[1])) * _UNITS.get(typed[2], 1)
+    return int(length) if length == int(length) else length
