@@ -85,7 +85,10 @@ def build(
         first = listed.position[find(table.ids("item"), listed.ids)]
         with_text = replace(table, columns={**table.columns, "text": texts})
         refuse_conflicts(with_text, "item", "text", sorted_codes(texts)[1], first)
-    encoder = choose_encoder(table, texts is not None, past.settings, glove, text_width)
+    wants_text = glove or text_width or (past.settings and past.settings.features)
+    if texts is None and wants_text and (find(listed.ids, past.items) < 0).any():
+        raise InputError(f"{table.source}: there is no column named text to make features from.")
+    encoder = choose_encoder(texts is not None, past.settings, glove, text_width)
 
     rows = _read("events", events, [user_column, item_column, time_column], [], progress)
     if previous is None:

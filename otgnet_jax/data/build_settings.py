@@ -26,14 +26,11 @@ class Settings:
 
 
 def choose_encoder(
-    table: Table, has_text: bool, past: Settings | None, glove: str | Path | None, width: int | None
+    has_text: bool, past: Settings | None, glove: str | Path | None, width: int | None
 ) -> Encoder | None:
-    had_text = past is not None and past.features is not None
-    if not has_text and len(table) and (had_text or glove is not None or width is not None):
-        raise InputError(f"{table.source}: there is no column named text to make features from.")
     if past is None:
         return make_encoder(glove, width) if has_text else None
-    if not had_text and glove is None and width is None:
+    if past.features is None and glove is None and width is None:
         return None
     encoder = make_encoder(glove, past.width if glove is None and width is None else width)
     if encoder.recipe != past.features:
