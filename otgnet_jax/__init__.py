@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from otgnet_jax.data.load import load
     from otgnet_jax.data.synth import synthesize
     from otgnet_jax.errors import InputError, TrainingError
+    from otgnet_jax.methods.registry import register
     from otgnet_jax.runs.loop import predict, run, update
     from otgnet_jax.runs.prediction import Prediction
     from otgnet_jax.runs.result import Result
@@ -23,6 +24,7 @@ _HOMES = {
     "TrainingError": "errors",
     "load": "data.load",
     "predict": "runs.loop",
+    "register": "methods.registry",
     "run": "runs.loop",
     "synthesize": "data.synth",
     "update": "runs.loop",
@@ -36,6 +38,7 @@ __all__ = [
     "TrainingError",
     "load",
     "predict",
+    "register",
     "run",
     "synthesize",
     "update",

@@ -54,6 +54,21 @@ class Config:
     influence_target: str = "train"
     buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
 
+    # Comparison methods
+    layers: int = 1
+    attention_heads: int = 2
+    gate_weight: float = 1.0
+    ewc_weight: float = 100.0
+    derpp_alpha: float = 0.1
+    derpp_beta: float = 0.5
+    er_selection: str = "mean"
+    er_radius: float = 0.5
+    twp_weight: float = 1e4
+    twp_beta: float = 0.01
+    detect_share: float = 0.8
+    consolidation_weight: float = 80.0
+    ridge_features: int = 1024
+
     def __post_init__(self) -> None:
         for name, kind in typing.get_type_hints(type(self)).items():
             _check(name, getattr(self, name), typing.get_args(kind) or (kind,))
@@ -94,12 +109,13 @@ _LOOP_SETTINGS = (
     *("method", "seed", "split_seed", "classes_per_task", "periods", "tasks"),
     *("epochs", "patience", "learning_rate", "halve_rate_every", "bottleneck_rate"),
 )
-_CHOICES = {"influence_target": ("train", "val")}
+_CHOICES = {"influence_target": ("train", "val"), "er_selection": ("mean", "coverage")}
 _MAY_BE_ZERO = (
     *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
-    "weight_decay",
+    *("weight_decay", "gate_weight", "ewc_weight", "derpp_alpha", "derpp_beta", "twp_weight"),
+    *("twp_beta", "detect_share", "consolidation_weight", "ridge_features"),
 )
-_BELOW = {"seed": 2**32, "split_seed": 2**32, "dropout": 1, "candidates": 20_001}
+_BELOW = {"seed": 2**32, "split_seed": 2**32, "dropout": 1, "candidates": 20_001, "layers": 3}
 
 
 def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
@@ -137,7 +153,7 @@ _PER_GRAPH = (
     *("classes_per_task", "batch_size", "learning_rate", "epochs"),
     *("both_ends", "filter_messages"),
 )
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     name: _PAPER | dict(zip(_PER_GRAPH, values, strict=True))
     for name, values in {
         "reddit": (3, 300, 1e-4, 500, True, True),

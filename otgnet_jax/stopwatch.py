@@ -7,11 +7,11 @@ import jax.monitoring
 _spans: list[tuple[float, float]] = []  # disjoint and in order
 
 
-def _record(event: str, start: float, end: float, **_: object) -> None:
+def _record(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
     if event.startswith("/jax/core/compile/"):
-        while _spans and _spans[-1][0] >= start:  # a span ends after those nested in it
+        while _spans and _spans[-1][0] >= start_time:  # a span ends after those nested in it
             _spans.pop()
-        _spans.append((start, end))
+        _spans.append((start_time, end_time))
 
 
 jax.monitoring.register_event_time_span_listener(_record)

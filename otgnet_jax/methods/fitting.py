@@ -80,7 +80,7 @@ def fit(
     trainee, best, best_merit, best_epoch = new_trainee(params), (params, None), (-1.0, 0.0), 0
     for epoch in range(config.epochs):
         rate = config.learning_rate * 0.5 ** (epoch // config.halve_rate_every)
-        rates = Rates(*np.float32([rate, config.bottleneck_rate, config.weight_decay]))
+        rates = Rates(*np.array([rate, config.bottleneck_rate, config.weight_decay], np.float32))
 
         watch = Stopwatch()
         trainee, means = train_epoch(trainee, rates, jax.random.fold_in(key, epoch))

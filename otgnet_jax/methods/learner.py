@@ -34,11 +34,11 @@ class Learned(NamedTuple):
 class Method:
     """One row of the table of methods."""
 
-    learner: type["Learner"]
     backbone: Any
     strategy: Any
-    summary: str
+    summary: str = ""
     learning_rate: float = 1e-3
+    learner: type["Learner"] | None = None  # None: `TemporalLearner`
 
 
 class Learner:

@@ -24,7 +24,13 @@ from otgnet_jax.models.layers import class_loss
 # The Hessian is taken on a random sample of this many batches of readouts, about 1,000 nodes.
 CURVATURE_BATCHES = 8
 # Damping follows from these: the least with which LiSSA reaches `tol` in `max_steps` products.
-SOLVE = {"solver": "lissa", "tol": 0.02, "max_steps": 30, "spectrum_steps": 10, "retries": 6}
+SOLVE: dict[str, Any] = {
+    "solver": "lissa",
+    "tol": 0.02,
+    "max_steps": 30,
+    "spectrum_steps": 10,
+    "retries": 6,
+}
 
 
 @jax.tree_util.register_static

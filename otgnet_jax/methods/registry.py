@@ -13,7 +13,7 @@ from otgnet_jax.models import otgnet
 
 
 def _otgnet(summary: str, backbone: type = otgnet.OTGNet, strategy: type = TriadReplay) -> Method:
-    return Method(TemporalLearner, backbone, strategy, summary, learning_rate=1e-3)
+    return Method(backbone, strategy, summary, learning_rate=1e-3)
 
 
 METHODS: dict[str, Method] = {
@@ -27,12 +27,24 @@ METHODS: dict[str, Method] = {
     ),
     "otgnet-no-pattern": _otgnet("no link loss", strategy=triad_replay.WithoutPattern),
 }
+BUILT_IN = frozenset(METHODS)
+
+
+def register(name: str, method: Method) -> None:
+    """Adds a method of your own to the table, for this process."""
+    if name in BUILT_IN:
+        raise InputError(f"the method name {name!r} is taken; choose another")
+    METHODS[name] = method
 
 
 def find_method(name: str) -> Method:
     if name not in METHODS:
         close = difflib.get_close_matches(name.lower(), METHODS, 1)
-        hint = f"try {close[0]!r}" if close else "`otgnet methods` lists them"
+        hint = (
+            f"try {close[0]!r}"
+            if close
+            else "`otgnet methods` lists them, and --plugin adds your own"
+        )
         raise InputError(f"unknown method {name!r}; {hint}")
     return METHODS[name]
 
@@ -44,4 +56,4 @@ def with_method_defaults(config: Config) -> Config:
 
 def make_learner(config: Config) -> Learner:
     method = find_method(config.method)
-    return method.learner(method, with_method_defaults(config))
+    return (method.learner or TemporalLearner)(method, with_method_defaults(config))

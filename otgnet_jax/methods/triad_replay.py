@@ -76,7 +76,7 @@ class TriadReplay(Strategy):
         if not free(stored)[label[task.fresh]].any():
             return Learned({"buffer": stored}, {})
 
-        scores, notes = np.zeros(len(label)), {}
+        scores = np.zeros(len(label))
         scores[task.fresh], notes = self.node_scores(model, task, key)
         candidates = self.candidates(task, scores, key)
         embed = _embedder(model, task)
