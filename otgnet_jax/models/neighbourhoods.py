@@ -1,0 +1,146 @@
+"""Two dense layouts of a static graph. A layer written against one works on the other.
+
+Both give a layer's targets their neighbours as [slots, columns]. `weight` is how many
+neighbours a slot stands for, and zero for an empty one.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from scipy.sparse import csr_array
+
+from otgnet_jax.graph.capacity import Capacity, pad_rows
+from otgnet_jax.models.layers import rows
+from otgnet_jax.models.noise import uniform
+
+BAND = 8  # slots in a column of `Bands`
+
+
+class Sample(NamedTuple):
+    """A column of drawn neighbours per target, for training.
+
+    The layer's table holds the targets and then each slot's nodes, so that neither the layer
+    nor its gradient needs a gather or a scatter.
+    """
+
+    weight: Any
+
+    def own(self, table: Array) -> Array:
+        return self._parts(table)[0]
+
+    def slots(self, table: Array) -> list[Array]:
+        return self._parts(table)[1:]
+
+    def spread(self, per_target: Array) -> Array:
+        return per_target
+
+    def total(self, per_column: Array) -> Array:
+        return per_column
+
+    def peak(self, per_column: Array) -> Array:
+        return per_column
+
+    def _parts(self, table: Array) -> list[Array]:
+        return jnp.split(table, 1 + len(self.weight))
+
+
+class Bands(NamedTuple):
+    """Every neighbour, for scoring. A target takes as many columns as its degree needs."""
+
+    weight: Any
+    neighbours: Any  # [slots, columns] rows of the layer's table
+    owner: Any  # [columns] the column's target, in ascending order
+    targets: Any  # [targets] rows of the layer's table
+
+    def own(self, table: Array) -> Array:
+        return rows(table, self.targets)
+
+    def slots(self, table: Array) -> list[Array]:
+        return [rows(table, slot) for slot in self.neighbours]
+
+    def spread(self, per_target: Array) -> Array:
+        return rows(per_target, self.owner)
+
+    def total(self, per_column: Array) -> Array:
+        return jax.ops.segment_sum(per_column, self.owner, len(self.targets), True)
+
+    def peak(self, per_column: Array) -> Array:
+        return jax.ops.segment_max(per_column, self.owner, len(self.targets), True)
+
+
+Neighbourhood = Sample | Bands
+
+
+class Lists(NamedTuple):
+    """Each node's neighbours, end to end, padded for the device."""
+
+    start: Any
+    degree: Any
+    neighbours: Any
+
+
+def neighbour_lists(graph: csr_array, capacity: Capacity) -> Lists:
+    nodes = fit_nodes(capacity, graph)
+    # A node with no neighbour reads the entry after the last.
+    neighbours = pad_rows(graph.indices, capacity.fit("static_lists", graph.nnz + 1))
+    start, degree = pad_rows(graph.indptr[:-1], nodes), pad_rows(np.diff(graph.indptr), nodes)
+    return Lists(start, degree, neighbours)
+
+
+def fit_nodes(capacity: Capacity, graph: csr_array) -> int:
+    return capacity.fit("static_nodes", graph.shape[0], 8)
+
+
+def draw_two_hops(
+    lists: Lists, targets: Array, slots: int, key: PRNGKeyArray
+) -> tuple[Array, tuple[Sample, Sample]]:
+    """The nodes whose features the first layer reads, and a sample for each layer."""
+    inner, second = _draw(lists, targets, slots, key, salt=101)
+    outer, first = _draw(lists, inner, slots, key, salt=102)
+    return outer, (first, second)
+
+
+def _draw(
+    lists: Lists, targets: Array, slots: int, key: PRNGKeyArray, salt: int
+) -> tuple[Array, Sample]:
+    """Evenly spaced neighbours from a random start: no repeats, and each is equally likely."""
+    degree, slot = rows(lists.degree, targets), jnp.arange(slots)[:, None]
+    span = jnp.maximum(degree, slots)
+    offset = jnp.minimum((uniform(key, salt, degree.shape) * span).astype(int), span - 1)
+    position = (offset + slot * span) // slots
+    present = position < degree
+    drawn = rows(lists.neighbours, rows(lists.start, targets) + position * present)
+    return jnp.concatenate([targets, drawn.ravel()]), Sample(present * span / slots)
+
+
+def whole_graph(graph: csr_array, capacity: Capacity) -> Bands:
+    """A layer from all nodes to all nodes."""
+    return _bands(graph, np.arange(graph.shape[0]), capacity, "static_graph")
+
+
+def two_hops(
+    graph: csr_array, targets: np.ndarray, capacity: Capacity, name: str
+) -> tuple[Bands, Bands]:
+    """Two layers from all nodes to `targets`, with no row that those do not read."""
+    second = _bands(graph[targets], targets, capacity, f"{name}_second")
+    inner = np.union1d(second.neighbours, second.targets)
+    row_of = np.zeros(graph.shape[0], np.int32)
+    row_of[inner] = np.arange(len(inner))
+    second = second._replace(neighbours=row_of[second.neighbours], targets=row_of[second.targets])
+    return _bands(graph[inner], inner, capacity, f"{name}_first"), second
+
+
+def _bands(lists: csr_array, targets: np.ndarray, capacity: Capacity, name: str) -> Bands:
+    degree = np.diff(lists.indptr)
+    columns = -(-degree // BAND)
+    room = capacity.fit(f"{name}_columns", columns.sum(), 8)
+    empty_before = (columns.cumsum() - columns) * BAND - lists.indptr[:-1]
+    column, slot = np.divmod(np.arange(lists.nnz) + np.repeat(empty_before, degree), BAND)
+    weight, neighbours = np.zeros((BAND, room), np.float32), np.zeros((BAND, room), np.int32)
+    weight[slot, column], neighbours[slot, column] = 1, lists.indices
+    owner = np.repeat(np.arange(len(targets), dtype=np.int32), columns)
+    targets = pad_rows(targets.astype(np.int32), capacity.fit(f"{name}_targets", len(targets), 8))
+    return Bands(weight, neighbours, pad_rows(owner, room, fill=len(targets) - 1), targets)
