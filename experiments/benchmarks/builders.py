@@ -42,7 +42,9 @@ def build_row(log_rows: int) -> Row:
         with pa.output_stream(Path(folder, "events.csv.zst")) as file:
             for start in range(0, log_rows, _BLOCK):
                 block = _log_block(rng, min(_BLOCK, log_rows - start), log_rows // 10, items)
-                pyarrow.csv.write_csv(block, file, pyarrow.csv.WriteOptions(start == 0))
+                pyarrow.csv.write_csv(
+                    block, file, pyarrow.csv.WriteOptions(include_header=start == 0)
+                )
         table = {
             "item": _named("item-", np.arange(items)),
             "label": _named("class-", rng.integers(30, size=items)),

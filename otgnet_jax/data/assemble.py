@@ -19,7 +19,7 @@ from otgnet_jax.data.columns import (
 )
 from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, TemporalGraph
 from otgnet_jax.data.limits import check_feature_size, check_size
-from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes
+from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes, refuse_total_row
 from otgnet_jax.data.table import Table
 from otgnet_jax.data.times import Times, read_times
 from otgnet_jax.errors import InputError
@@ -47,6 +47,7 @@ def assemble(
         if not (partial or nodes.class_names):
             raise InputError(f"{node_table.source}: no row has a label, so there is no class.")
         cells = {end: edges.ids(end) for end in ("src", "dst")}
+        refuse_total_row(node_table, "node", *cells.values())
         if partial:
             nodes = with_unlisted(nodes, pa.concat_arrays(list(cells.values())))
         found = pool.submit(find, cells["src"], nodes.ids)

@@ -29,7 +29,7 @@ from otgnet_jax.data.history import History
 from otgnet_jax.data.in_memory import frame_table
 from otgnet_jax.data.limits import check_feature_size
 from otgnet_jax.data.links import Log, link_items, recent_history
-from otgnet_jax.data.nodes import Nodes, read_nodes, refuse_conflicts
+from otgnet_jax.data.nodes import Nodes, as_seen, read_nodes, refuse_conflicts, refuse_total_row
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.table import Table
 from otgnet_jax.data.text import encode
@@ -81,6 +81,7 @@ def build(
     texts = _texts(table, text_columns or ["text"])
     table = _renamed(table, item=item_column, label=label_column)
     listed = read_nodes(table, "item")
+    _refuse_respelt(table, listed, past)
     if texts is not None and len(listed.ids) < len(table):
         first = listed.position[find(table.ids("item"), listed.ids)]
         with_text = replace(table, columns={**table.columns, "text": texts})
@@ -169,6 +170,7 @@ def _coded(
         users = pool.submit(lambda: sorted_codes(pa.concat_arrays([past.user, rows.ids("user")])))
         encoded = rows.ids("item").dictionary_encode()
         touched, which = encoded.dictionary, to_numpy(encoded.indices)
+        refuse_total_row(table, "item", touched, past.items)
         familiar = pa.concat_arrays([listed.ids, past.items])
         strange = find(touched, familiar) < 0
         if strange.any():
@@ -183,6 +185,14 @@ def _coded(
         user_ids, user = users.result()
     log = Log.sorted(user, item, np.append(past.time, times.values), history=len(past.time))
     return nodes, user_ids, log
+
+
+def _refuse_respelt(table: Table, listed: Nodes, past: History) -> None:
+    earlier = {as_seen(name): name for name in past.labels.unique().to_pylist()}
+    for name in listed.class_names:
+        if (before := earlier.get(as_seen(name), name)) != name:
+            cause = f"differs from the earlier {before!r} only in letter case or spacing."
+            table.refuse(table.strings("label") == name, "label", cause)
 
 
 def _merge_labels(nodes: Nodes, past: History) -> tuple[pa.Array, np.ndarray, np.ndarray]:

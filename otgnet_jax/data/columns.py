@@ -31,10 +31,11 @@ def number_array(values: np.ndarray) -> pa.Array:
 def to_arrow(values: Any) -> pa.Array:
     """A list, NumPy array, pandas series or Arrow column as one Arrow array."""
     if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks() if values.num_chunks else pa.nulls(0, values.type)
+        chunks = [to_arrow(chunk) for chunk in values.chunks]
+        return pa.concat_arrays(chunks) if chunks else pa.nulls(0)
     if isinstance(values, pa.Array):
-        return values
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return values.cast(TEXT) if values.type in (pa.string(), pa.string_view()) else values
+    if type(values) is np.ndarray and values.dtype.kind in "iuf" and values.itemsize <= 8:
         return number_array(values)
     if isinstance(values, list | tuple | np.ndarray) and all(isinstance(v, str) for v in values):
         return text_array(values)
@@ -97,11 +98,11 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def tidy(text: pa.Array) -> pa.Array:
-    """Without outer spaces and with accents composed, so that what looks equal is equal."""
+    """Trimmed, with accents composed and no-break spaces plain: what looks equal is equal."""
     text = pc.utf8_trim_whitespace(text)
     if content(text).isascii():
         return text
-    encoded = text.dictionary_encode()
+    encoded = pc.replace_substring(text, "\u00a0", " ").dictionary_encode()
     composed = (unicodedata.normalize("NFC", value) for value in encoded.dictionary.to_pylist())
     return text_array(composed).take(encoded.indices)
 

@@ -31,7 +31,8 @@ def from_arrays(
         raise InputError("labels: give one label per node.")
     node_ids = np.arange(len(labels)) if node_ids is None else node_ids
     columns = {"node": node_ids, "label": labels, "task": tasks, "split": split}
-    nodes = Table.from_columns("the node arrays", {k: _on_host(v) for k, v in columns.items()})
+    given = {name: _on_host(values) for name, values in columns.items() if values is not None}
+    nodes = Table.from_columns("the node arrays", given)
     nodes.columns["label"] = _without_no_label(nodes.columns["label"])
     return assemble(edges, nodes, _features(features), partial=partial)
 
@@ -80,7 +81,7 @@ def _on_host(values: Any) -> Any:
     if hasattr(values, "detach"):
         return values.detach().cpu().numpy()
     is_device_array = hasattr(values, "__dlpack__") and not isinstance(values, pa.Array)
-    return np.asarray(values) if is_device_array else values
+    return np.asanyarray(values) if is_device_array else values
 
 
 def _features(values: Any) -> Features | None:

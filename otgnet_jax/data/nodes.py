@@ -1,5 +1,6 @@
 """Checking a node table and its features."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -117,16 +118,32 @@ def read_labels(table: Table) -> tuple[tuple[str, ...], np.ndarray]:
     names = tuple(distinct.to_pylist())
     seen: dict[str, int] = {}
     for label, name in enumerate(names):
-        if (other := seen.setdefault(name.casefold(), label)) != label:
+        if (other := seen.setdefault(as_seen(name), label)) != label:
             rare, common = sorted((labels == label, labels == other), key=np.count_nonzero)
             table.refuse(
                 rare,
                 "label",
                 f"differs from {table.cell('label', common.argmax())} in row "
-                f"{table.rows[common.argmax()]} only in letter case. Spell one class one way, "
-                "and two classes apart.",
+                f"{table.rows[common.argmax()]} only in letter case or spacing. Spell one class "
+                "one way, and two classes apart.",
             )
     return names, labels
+
+
+def as_seen(name: str) -> str:
+    """Class names with the same result are taken for two spellings of one class."""
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words)))
+
+
+def refuse_total_row(table: Table, key: str, *touched: pa.Array) -> None:
+    """A spreadsheet's closing sum would pass for one more node."""
+    last = table.take(np.arange(len(table))[-1:])
+    total = matches(last.text(key), r"(?i)^((grand )?totals?|sum):?$")
+    if total.any() and all(find(last.text(key), ids)[0] < 0 for ids in touched):
+        last.refuse(
+            total, key, "looks like a row of totals. Delete it, or move it up if it is real."
+        )
 
 
 def first_positions(codes: np.ndarray, count: int) -> np.ndarray:

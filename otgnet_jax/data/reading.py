@@ -189,11 +189,7 @@ def _read_parquet(path: Path, required: Sequence[str], optional: Sequence[str]) 
             table = file.read([header[at] for at in set(positions.values())])
         except pa.ArrowException as error:
             raise InputError(f"{path}: is not a readable Parquet file: {error}") from error
-    columns = {name: table[header[at]] for name, at in positions.items()}
-    columns = {
-        name: to_arrow(column.cast(TEXT) if pa.types.is_string(column.type) else column)
-        for name, column in columns.items()
-    }
+    columns = {name: to_arrow(table[header[at]]) for name, at in positions.items()}
     return Table(str(path), columns, np.arange(1, len(table) + 1, dtype=np.int32))
 
 

@@ -1,6 +1,6 @@
 """Columns that remember where they came from, so that every error can name its row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,18 +21,20 @@ class Table:
 
     @classmethod
     def from_columns(cls, source: str, columns: Mapping[str, Any]) -> "Table":
-        """Columns in memory, with rows counted from 0. A column that is None is left out."""
-        given = {name: values for name, values in columns.items() if values is not None}
-        for name, values in given.items():
-            if getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
-                raise InputError(f"{source}: {name} must hold one value per row.")
-        lengths = {name: len(values) for name, values in given.items()}
+        """Columns in memory, with rows counted from 0."""
+        for name, values in columns.items():
+            unordered = isinstance(values, str | Mapping | Set) or not hasattr(values, "__len__")
+            if unordered or getattr(values, "ndim", 1) != 1:
+                raise InputError(
+                    f"{source}: {name} must hold one value per row, in an array or list."
+                )
+        lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
             raise InputError(f"{source}: the columns differ in length: {listed}.")
         count = max(lengths.values())
         check_size(source, "rows", count)
-        arrays = {name: to_arrow(values) for name, values in given.items()}
+        arrays = {name: to_arrow(values) for name, values in columns.items()}
         return cls(source, arrays, np.arange(count, dtype=np.int32))
 
     @classmethod

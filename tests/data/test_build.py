@@ -87,6 +87,7 @@ def test_only_changed_labels_are_listed_again(tmp_path, labels):
     ("change", "message"),
     [
         ({"links": 9}, "--links differs"),
+        ({"items": ITEMS | {"label": ["", "", "Y"]}}, "row 2: .*the earlier 'y'"),
         ({"window": 9}, "--window differs"),
         ({"text_width": 8}, "width 512, but these would be .* width 8"),
         ({"items": {"item": ["new"], "label": ["x"]}}, "no column named text"),

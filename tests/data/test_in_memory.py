@@ -40,6 +40,12 @@ def test_frames_of_any_column_type(label):
         assert graph.fingerprint() == EXPECTED.fingerprint()
 
 
+def test_masked_arrays_and_arrow_columns():
+    time = pa.chunked_array([["20"], ["10"]], pa.string_view())
+    graph = TemporalGraph.from_arrays(SRC, DST, time, np.ma.masked_equal([5, 6, 7], 6), FEATURES)
+    assert graph.fingerprint() == EXPECTED.fingerprint()
+
+
 def test_times_with_a_zone_become_utc():
     time = pd.to_datetime(["1970-01-01 01:00:02", "1970-01-01 01:00:01"]).tz_localize("+01:00")
     graph = TemporalGraph.from_arrays(SRC, DST, time, LABELS)
@@ -77,6 +83,8 @@ def test_temporal_data():
         ({"time": np.array([1, np.inf])}, "row 1: .*not a finite number"),
         ({"time": np.array(["2020-01-01", "NaT"], "M8[s]")}, "row 1: time '' is empty"),
         ({"labels": np.eye(3)}, "label must hold one value per row"),
+        ({"labels": {0: "x", 1: "y", 2: "x"}}, "label must hold one value per row"),
+        ({"time": None}, "time must hold one value per row"),
         ({"labels": [[0], [1], [2]]}, "label holds list"),
         ({"labels": [-1, 1, 1]}, "If -1 is a class"),
         ({"features": [[1], [2, 3], [4]]}, "no array of numbers"),

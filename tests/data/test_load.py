@@ -50,6 +50,10 @@ def test_loops_repeats_and_nodes_without_events_are_kept(folder, events):
     assert graph.node_ids.tolist() == ["b", "c", "a"]
 
 
+def test_a_node_named_total_is_real_if_it_has_an_event(folder):
+    assert len(load(folder("src,dst,time\na,total,1\n", "node,label\na,x\ntotal,\n")).src) == 1
+
+
 def test_splits_and_tasks_of_any_size(folder):
     rows = "a,x,7,Train\nb,y,10,validation\nc,z,7,TEST\nd,x,,\ne,,3,test\n"
     graph = load(folder(nodes="node,label,task,split\n" + rows))
@@ -71,6 +75,8 @@ def test_splits_and_tasks_of_any_size(folder):
         ({"nodes": "node,label\na,\nb,\n"}, "no row has a label"),
         ({"nodes": "node,label\na,x\nb,y\na,y\n"}, "row 4: node 'a' has the label 'y'.*row 2"),
         ({"nodes": "node,label\na,x\nb,x\nc,X\n"}, "row 4: label 'X'.*only in letter case"),
+        ({"nodes": "node,label\na,x y\nb,x y\nc,x  y\u200b\n"}, "row 4: .*or spacing"),
+        ({"nodes": "node,label\na,x\nb,y\nTotal,2\n"}, "row 4: .*a row of totals"),
         ({"nodes": "node,label\na,x\nnode,label\nb,y\n"}, "row 3: .*repeats the header"),
         ({"nodes": "node,label,task\na,x,0\nb,x,1\n"}, "row 3: label 'x' has the task '1'"),
         ({"nodes": "node,label,task\na,x,0\nb,y,\n"}, "row 3: label 'y' has no task"),

@@ -24,6 +24,7 @@ SAVED_AS = {
     "spaces in the rows only": 'node,label\n007, "é, b"\n NA ,\n',
     "short row, trailing separator": 'node,label\n007,"é, b",\nNA\n',
     "decomposed accent": 'node,label\n007,"e\u0301, b"\nNA,\n',
+    "no-break spaces": 'node,label\n007\u00a0,"é,\u00a0b"\nNA,\n',
     "code fence": '```csv\nnode,label\n007,"é, b"\nNA,\n```\n',
 }
 
