@@ -38,6 +38,7 @@ class Config:
     time_width: int = 5
     head_width: int = 128
     dropout: float = 0.5
+    feature_dropout: float = 0.0
     per_task_heads: bool = False
     both_ends: bool = False
     filter_messages: bool = False
@@ -113,9 +114,17 @@ _CHOICES = {"influence_target": ("train", "val"), "er_selection": ("mean", "cove
 _MAY_BE_ZERO = (
     *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
     *("weight_decay", "gate_weight", "ewc_weight", "derpp_alpha", "derpp_beta", "twp_weight"),
+    "feature_dropout",
     *("twp_beta", "detect_share", "consolidation_weight", "ridge_features"),
 )
-_BELOW = {"seed": 2**32, "split_seed": 2**32, "dropout": 1, "candidates": 20_001, "layers": 3}
+_BELOW = {
+    "seed": 2**32,
+    "split_seed": 2**32,
+    "dropout": 1,
+    "feature_dropout": 1,
+    "candidates": 20_001,
+    "layers": 3,
+}
 
 
 def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
@@ -137,6 +146,7 @@ _PAPER: dict[str, Any] = {
     "time_width": 5,
     "head_width": 128,
     "dropout": 0.5,
+    "feature_dropout": 0.0,
     "weight_decay": 0.0,
     "patience": 100,
     "halve_rate_every": 100,

@@ -53,3 +53,16 @@ def parse_setting(text: str) -> tuple[str, Any]:
         return name.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return name.replace("-", "_"), value  # text needs no quotes
+
+
+def prepare(device: str | None, plugins: list[Path] | None) -> None:
+    """Selects the device and runs the plug-ins."""
+    import runpy
+
+    from otgnet_jax.runs.machine import select_device
+
+    select_device(device)
+    for plugin in plugins or []:
+        if not plugin.is_file():
+            raise InputError(f"{plugin}: no such file")
+        runpy.run_path(str(plugin))

@@ -54,7 +54,7 @@ def run(
         periods=periods,
     )
     graph = otg.load(data, classes_per_task=config.classes_per_task)
-    _prepare(device, plugins)
+    options.prepare(device, plugins)
     arguments = sys.argv[1:]
     if out is None and not resume:
         from otgnet_jax.runs.folder import new_folder
@@ -79,7 +79,7 @@ def update(
     plugins: options.Plugins = None,
 ) -> None:
     """Learn one more period from its own files."""
-    _prepare(device, plugins)
+    options.prepare(device, plugins)
     checkpoint, graph = _open(run_folder, data)
     settings = options.given({"epochs": epochs, "patience": patience})
     with resumable(_resume_command(sys.argv[1:])):
@@ -102,7 +102,7 @@ def predict(
         raise otg.InputError(f"{out}: is a folder; give the name of a CSV file")
     if not overwrite:
         check_unused(out)
-    _prepare(device, plugins)
+    options.prepare(device, plugins)
     prediction = otg.predict(*_open(run_folder, data))
     write_table(out, dict(prediction.table.items()), overwrite=overwrite)
     skipped = f"skipped {prediction.skipped_events:,} events that the checkpoint already covers"
@@ -112,23 +112,11 @@ def predict(
 
 def methods(plugins: options.Plugins = None) -> None:
     """List the methods."""
-    _prepare(None, plugins)
+    options.prepare(None, plugins)
     from otgnet_jax.methods.registry import METHODS
 
     for name, method in METHODS.items():
         print(f"{name:<21} {method.summary}")
-
-
-def _prepare(device: str | None, plugins: list[Path] | None) -> None:
-    import runpy
-
-    from otgnet_jax.runs.machine import select_device
-
-    select_device(device)
-    for plugin in plugins or []:
-        if not plugin.is_file():
-            raise otg.InputError(f"{plugin}: no such file")
-        runpy.run_path(str(plugin))
 
 
 def _open(run_folder: Path, data: str) -> tuple["Checkpoint", "TemporalGraph"]:

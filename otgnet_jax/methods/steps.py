@@ -66,7 +66,8 @@ def train_epoch(
         return lax.fori_loop(0, replay.count, add_part, totals)
 
     def step(index: Array, carry: tuple) -> tuple:
-        trainee, state, curves = carry
+        trainee, state, pending, curves = carry
+        state = _write(state, *pending)
         batch, key = train.at(index), keys[index]
         grads, (updates, terms) = jax.grad(batch_loss, has_aux=True)(
             trainee.params, state, batch, key
@@ -76,12 +77,16 @@ def train_epoch(
         names[:] = terms
         curves = curves.at[: len(terms)].add(jnp.stack(list(terms.values())))
         written = _targets(rows(batch.nodes, batch.queries.centre), batch.queries.writes, state)
-        state = _write(state, written, updates)
-        return descend(trainee, grads, rates, network.side_networks), state, curves
+        trainee = descend(trainee, grads, rates, network.side_networks)
+        return trainee, state, (written, updates), curves
 
     names: list[str] = []  # known only once the step is traced
-    start = trainee, space.nodes.state, jnp.zeros(MAX_TERMS)
-    trainee, _, curves = lax.fori_loop(0, train.count, step, start)
+    # A batch's updates are written as the next batch starts. Written after its own reads, they
+    # would make XLA copy the whole table in every step.
+    state, centres = space.nodes.state, train.stack.queries.centre[0]
+    pending = jnp.full_like(centres, len(state)), rows(state, centres)
+    start = trainee, state, pending, jnp.zeros(MAX_TERMS)
+    trainee, _, _, curves = lax.fori_loop(0, train.count, step, start)
     return trainee, dict(zip(names, curves / jnp.maximum(train.count, 1), strict=False))
 
 
@@ -116,14 +121,22 @@ def advance(network: Backbone, space: Workspace, params: Any) -> Array:
     projected, codes = lax.fori_loop(0, -(-space.size // TABLE_BLOCK), add_block, blank)
 
     def step(index: Array, carry: tuple) -> tuple:
+        tables, pending = carry
+        tables = flush(tables, *pending)
         queries = stream.at(index)
-        _, updates = propagate(carry[1], queries)
+        _, updates = propagate(tables[1], queries)
         updated = nodes.take(queries.centre)._replace(state=updates)
         new = updates, encode(rows(projected, queries.centre), updated)
-        written = _targets(queries.centre, queries.writes, nodes.state)
-        return jax.tree.map(lambda table, part: _write(table, written, part), carry, new)
+        return tables, (_targets(queries.centre, queries.writes, nodes.state), new)
 
-    return lax.fori_loop(0, stream.count, step, (nodes.state, codes))[0]
+    def flush(tables: tuple, targets: Array, new: tuple) -> tuple:
+        return jax.tree.map(lambda table, part: _write(table, targets, part), tables, new)
+
+    tables, centres = (nodes.state, codes), stream.stack.centre[0]
+    blank = jax.tree.map(lambda table: rows(table, centres), tables)
+    start = tables, (jnp.full_like(centres, len(nodes.state)), blank)
+    tables, pending = lax.fori_loop(0, stream.count, step, start)
+    return flush(tables, *pending)[0]
 
 
 @partial(jax.jit, static_argnums=0)

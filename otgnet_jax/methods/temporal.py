@@ -132,7 +132,8 @@ def _memory(model: Snapshot, kept: Memory) -> Memory:
     return {"params": model.params, "state": model.state, "classes": classes, "strategy": kept}
 
 
-@partial(jax.jit, static_argnums=0)
+# It runs once a task, so optimising it would cost far more than it saves.
+@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
 def _initial_params(
     network: Backbone, key: jax.Array, class_task: Any, nodes: Any, batch: Any
 ) -> Any:

@@ -10,7 +10,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from otgnet_jax.config import Config
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.queries import Queries, Reach
+from otgnet_jax.models import noise
 from otgnet_jax.models.layers import MASKED, class_layer, rows
+
+FEATURE_SALT = 1000  # far from the salts that backbones use
 
 
 class Nodes(NamedTuple):
@@ -89,9 +92,10 @@ class Backbone(nn.Module):
         auxiliary: bool = False,
     ) -> Output:
         """`nodes` holds the rows of `batch.nodes`; `class_task` is -1 for an unseen class."""
-        codes = self.encode(self.project(nodes.features), nodes)
+        features = noise.dropout(key, FEATURE_SALT, nodes.features, self.config.feature_dropout)
+        codes = self.encode(self.project(features), nodes)
         embedding, state = self.propagate(codes, batch.queries, key)
-        logits = self.classify(embedding, rows(nodes.features, batch.queries.centre), key)
+        logits = self.classify(embedding, rows(features, batch.queries.centre), key)
         terms = {}
         if auxiliary and key is not None:
             terms = self.auxiliary(codes, embedding, nodes, batch, key)

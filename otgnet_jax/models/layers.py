@@ -1,5 +1,7 @@
 """Small parts that several backbones share."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 MASKED = -1e9  # a logit that no softmax or argmax picks; finite, so gradients stay finite
+# cos(2πt) on [-½, ½] in powers of t², highest first.
+_COSINE_TERMS = (
+    np.polynomial.Chebyshev.interpolate(lambda u: np.cos(2 * np.pi * u**0.5), 6, (0, 0.25))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .astype(np.float32)
+)
 
 
 class TimeCode(nn.Module):
@@ -19,7 +28,14 @@ class TimeCode(nn.Module):
         spread = np.linspace(np.log(10), np.log(0.001), self.width, dtype=np.float32)
         log_frequency = self.param("log_frequency", lambda _: jnp.asarray(spread))
         phase = self.param("phase", nn.initializers.zeros, (self.width,))
-        return jnp.cos(ages[..., None] * jnp.exp(log_frequency) + phase)
+        return cosine(ages[..., None] * jnp.exp(log_frequency) + phase)
+
+
+def cosine(angle: Array) -> Array:
+    """cos to within 1e-6, as a polynomial: on a CPU `jnp.cos` is a library call per element."""
+    turns = angle * np.float32(0.5 / np.pi)
+    square = (turns - jnp.round(turns)) ** 2
+    return functools.reduce(lambda total, term: total * square + term, _COSINE_TERMS)
 
 
 def class_layer(classes: int, name: str | None = None) -> nn.Dense:

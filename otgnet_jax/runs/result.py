@@ -21,9 +21,9 @@ from otgnet_jax.runs import scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import RESULT
 from otgnet_jax.runs.prediction import Prediction, classify
+from otgnet_jax.runs.scoring import FORMAT, SCORES
 
-FORMAT = 1
-SCORES = ("class_incremental", "task_incremental")
+_PACKAGES = ("otgnet-jax", "jax", "flax", "optax", "numpy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +103,3 @@ class Result:
             write_table(folder / name, dict(table.items()), overwrite=True)
         with staged(folder / RESULT, overwrite=True) as path:
             path.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
-
-
-_PACKAGES = ("otgnet-jax", "jax", "flax", "optax", "numpy")

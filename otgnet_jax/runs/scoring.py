@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+FORMAT = 1  # of result.json
+SCORES = ("class_incremental", "task_incremental")
 Matrix = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
 
 
