@@ -15,7 +15,8 @@ _PROBE_ROWS = 8
 
 _RANDOM = (
     "The loss is random: it changes between calls or with an example's place in the batch. Turn "
-    "dropout and noise off (linen: deterministic=True; NNX: model.eval())."
+    "dropout and noise off (linen: deterministic=True; NNX: model.eval()), and put any BatchNorm "
+    "in evaluation mode too."
 )
 _COUPLED = (
     "The loss couples examples: one example's loss depends on the rest of its batch. Use "

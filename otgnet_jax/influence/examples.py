@@ -62,11 +62,14 @@ class Examples:
         if self.stream and weights is not None:
             raise ValueError(f"Weights need {name} as arrays, not as a stream of batches.")
         self.whole = None if self.stream else _chunk(name, data, weights, batch_size)
-        self._count: int | None = None
-        self._first_batch: PyTree = None
+        self._ids: np.ndarray | None = None
+        self._first_batch: list[bytes] | None = None
+        self._reordered = False
 
     def check_loss(self, model: Model) -> None:
-        chunk = checks.checked(next(iter(self))[0], model)
+        # A whole pass, so that a source which this uses up is noticed in the next.
+        largest = max((chunk for chunk, _ in self), key=lambda chunk: chunk.rows)
+        chunk = checks.checked(largest, model)
         if self.whole:
             self.whole = chunk
 
@@ -76,7 +79,7 @@ class Examples:
             yield self.whole, np.arange(self.whole.rows)
             return
         assert self.stream
-        count = 0
+        seen, count = [], 0
         for batch in self.stream:
             data = self.stream.data(batch) if self.stream.data else batch
             if not _count_rows(self.name, data):
@@ -88,29 +91,40 @@ class Examples:
                 if ids.shape != (chunk.rows,):
                     raise ValueError(f"A batch of {chunk.rows} has ids of shape {ids.shape}.")
             elif count == 0:
-                self._require_same_start(chunk.data)
+                first = [np.asarray(x).tobytes() for x in jax.tree.leaves(chunk.data)]
+                self._reordered |= self._first_batch not in (None, first)
+                self._first_batch = first
+            seen.append(ids)
             count += chunk.rows
             yield chunk, ids
-        if self._count not in (None, count):
-            raise ValueError(
-                f"{self.name} gave {self._count} examples in one pass and {count} in another."
-            )
-        if count == 0:
-            raise ValueError(f"{self.name} has no examples.")
-        self._count = count
+        self._end_pass(seen)
 
-    def _require_same_start(self, data: PyTree) -> None:
-        leaves = [np.asarray(x).tobytes() for x in jax.tree.leaves(data)]
-        if self._first_batch not in (None, leaves):
+    def _end_pass(self, seen: list[np.ndarray]) -> None:
+        if not seen and self._ids is None:
+            raise ValueError(f"{self.name} has no examples.")
+        ids = np.sort(np.concatenate(seen)) if seen else np.arange(0)
+        if self._ids is not None and not np.array_equal(ids, self._ids):
+            raise ValueError(
+                f"{self.name} must give the same examples in every pass, but one pass of "
+                f"{len(self._ids)} differs from another of {len(ids)}."
+            )
+        repeated = ids[1:][ids[1:] == ids[:-1]]
+        if len(repeated):
+            raise ValueError(f"In {self.name}, the id {repeated[0]} names more than one example.")
+        self._ids = ids
+
+    def sort_ids(self, seen: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """One pass's ids in rising order, and where in that pass each came."""
+        if self._reordered:
             raise ValueError(
                 f"{self.name} changes from pass to pass, so positions do not name examples. Turn "
                 "shuffling and augmentation off, or, for shuffling, pass Batches(..., ids=)."
             )
-        self._first_batch = leaves
+        return np.unique(np.concatenate(seen), return_index=True)
 
     @functools.cached_property
     def count(self) -> int:
-        return sum(chunk.rows for chunk, _ in self)
+        return sum(chunk.rows for chunk, _ in self) if self._ids is None else len(self._ids)
 
     def mean(self, function: Callable[[Chunk], PyTree]) -> PyTree:
         """The mean over all examples, from a function that gives one chunk's mean."""
@@ -128,11 +142,11 @@ class Examples:
         """`size` examples drawn without replacement, as arrays. Padding is never drawn."""
         if size < 1:
             raise ValueError(f"curvature_examples must be at least 1, not {size}.")
-        weights = np.ones(self.count, np.float32)
+        weights: Any = np.ones(self.count, np.float32)
         if self.whole:
             if self.whole.sharding:
                 raise ValueError("With sharded data, shard the subsample as curvature_data.")
-            weights = self.whole.row_weights()  # type: ignore[assignment]
+            weights = self.whole.row_weights()
         luck = np.random.default_rng(seed).random(self.count)
         rows = jnp.sort(jnp.argsort(luck + (weights == 0))[:size])
         if self.whole:

@@ -89,7 +89,7 @@ def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
 
 
 def stochastic_lissa(
-    operator: Matvec, sampler: Sampler, damping: ArrayLike, scale: ArrayLike, max_steps: ArrayLike
+    operator: Matvec, sampler: Sampler, damping: Array, scale: ArrayLike, max_steps: ArrayLike
 ) -> Iteration:
     """Rounds of LiSSA on sampled products, each solving for the last round's true residual.
 
@@ -100,16 +100,13 @@ def stochastic_lissa(
         scale = state.memory
         end = jnp.minimum(state.steps + sampler.steps_per_round, max_steps)
 
-        def recurse(index: Array, move: PyTree) -> PyTree:
+        def recurse(offset: Array, move: PyTree) -> PyTree:
+            index = state.steps + offset
             product = sampler.matvec(jax.random.fold_in(sampler.key, index), move)
             rest = trees.add(trees.add(state.r, product, -1.0), move, -damping)
-            return trees.add(move, rest, 1 / scale)
+            return trees.add(move, rest, (index < end) / scale)
 
-        def numbered(offset: Array, move: PyTree) -> PyTree:
-            index = state.steps + offset
-            return trees.where(index < end, recurse(index, move), move)
-
-        move = jax.lax.fori_loop(0, sampler.steps_per_round, numbered, trees.zeros_like(b))
+        move = jax.lax.fori_loop(0, sampler.steps_per_round, recurse, trees.zeros_like(b))
         x = trees.add(state.x, move)
         r = trees.add(b, operator(x), -1.0)
         before, after = trees.vdot(move, state.r), trees.vdot(move, r)
@@ -117,6 +114,7 @@ def stochastic_lissa(
         helped = (before + after > 0) & jnp.isfinite(after)
         x, r = trees.where(helped, (x, r), (state.x, state.r))
         indefinite = helped & (after >= before)
-        return State(x, r, trees.norm(r), end, indefinite, jnp.where(helped, scale, 2 * scale))
+        residual = jnp.where(jnp.isfinite(scale), trees.norm(r), jnp.nan)
+        return State(x, r, residual, end, indefinite, jnp.where(helped, scale, 2 * scale))
 
     return Iteration(lambda b: jnp.asarray(scale, trees.dtype(b)), step)

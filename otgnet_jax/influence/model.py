@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-
 Loss = Callable[..., Array]
-Select = Callable[[str], bool] | PyTree
+Select = Any  # a test on a parameter's path, a pytree of booleans, or None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,12 +60,11 @@ def scores(
     """
     curvature = Curvature(loss, params, train, **options)
     model, targets = _targets(curvature, target, target_loss, target_weights)
+    ids: Any = None
     if not per_target:
         solution = curvature.solve(targets.mean(lambda chunk: products.mean_gradient(chunk, model)))
         values, ids = _slopes(curvature, solution.value)
         return Scores(values, ids, *_summary([solution]))
-
-    ids = None
 
     def all_scores(_: PyTree, solved: PyTree) -> Array:
         nonlocal ids
@@ -144,14 +143,15 @@ def _slopes(
     curvature: Curvature, direction: PyTree, stacked: bool = False
 ) -> tuple[Array, np.ndarray]:
     """Every training example's slope along `direction`, and the ids, in the order of the ids."""
-    parts, ids = [], []
+    parts: list[Any] = []
+    ids = []
     for chunk, chunk_ids in curvature.examples:
         part = products.slopes(chunk, curvature.model, direction, stacked=stacked)
         parts.append(part if curvature.examples.whole else np.asarray(part))
         ids.append(chunk_ids)
     values, all_ids = parts[0], ids[0]
     if curvature.examples.stream:
-        all_ids, order = _sorted_ids(ids)
+        all_ids, order = curvature.examples.sort_ids(ids)
         values = jnp.asarray(np.concatenate(parts, axis=-1)[..., order])
     if curvature.throw and not trees.is_traced(values):
         finite = np.atleast_2d(np.isfinite(np.asarray(values))).all(axis=0)
@@ -163,13 +163,6 @@ def _slopes(
     return values, all_ids
 
 
-def _sorted_ids(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    ids, order, counts = np.unique(np.concatenate(parts), return_index=True, return_counts=True)
-    if counts.max() > 1:
-        raise ValueError(f"The id {ids[counts.argmax()]} names more than one example.")
-    return ids, order
-
-
 def _solve_each(
     curvature: Curvature,
     model: Model,
@@ -179,21 +172,21 @@ def _solve_each(
     """use(gradients, their solutions) for all `examples`, a block at a time, with one damping."""
     width = max(trees.size(model.free), curvature.examples.count)
     size = min(max(_BLOCK_VALUES // width, 1), _MAX_BLOCK_SIZE)
-    damping: Any = 0.0
+    damping = jnp.zeros((), trees.dtype(model.free))
     while True:
-        results, ids, solutions = [], [], []
+        results, ids = [], []
+        solutions: list[Solution] = []
         for batch, weights, block_ids in _blocks(examples, size):
             gradients = products.example_gradients(model, batch, weights)
             solution = curvature.solve_stack(gradients, damping)
-            raised = curvature.settings.damping is None and solutions and solution.damping > damping
-            damping = float(solution.damping) if curvature.settings.damping is None else damping
-            if raised and solution.converged.all():
+            raised, damping = solution.damping > damping, solution.damping
+            if solutions and not trees.is_traced(raised) and raised and solution.converged.all():
                 break  # scores of different dampings cannot be compared: start again
             results.append(trees.take(use(gradients, solution.value), slice(len(block_ids))))
             solutions.append(solution._replace(value=None))
             ids.append(block_ids)
         else:
-            all_ids, order = _sorted_ids(ids)
+            all_ids, order = examples.sort_ids(ids)
             return trees.take(trees.concatenate(results), order), all_ids, _summary(solutions)
 
 
@@ -211,5 +204,6 @@ def _summary(solutions: list[Solution]) -> tuple[Array, ...]:
     last = solutions[-1]
     if len(solutions) == 1 and last.residual.ndim == 0:
         return last.residual, last.steps, last.converged, last.damping
-    every = trees.concatenate([solution._replace(damping=None) for solution in solutions])
-    return every.residual.max(), every.steps.max(), every.converged.all(), last.damping
+    every = trees.concatenate([jax.tree.map(jnp.atleast_1d, solution) for solution in solutions])
+    converged = every.converged.all() & (every.damping == last.damping).all()
+    return every.residual.max(), every.steps.max(), converged, last.damping

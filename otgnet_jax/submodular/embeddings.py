@@ -101,13 +101,13 @@ def _select(
         status = jnp.where(radius >= 0, status, Status.BAD_RADIUS)
     if scores is not None and rescale:
         scores = _unit_range(scores, valid & jnp.isfinite(scores))
-    if item_weights is None:
-        # Padding has no bits, so only the share's denominator is left to correct.
-        gamma = gamma * (max(len(points), 1) / jnp.maximum(valid.sum(), 1))
-    else:
+    if item_weights is not None:
         item_weights = jnp.where(valid, item_weights, 0)
-    coverage = _balls(points, valid, radius)
-    chosen = maximise(coverage, scores, gamma, item_weights, valid, classes, quotas, budget=budget)
+    chosen = maximise(
+        *(_balls(points, valid, radius), scores, gamma, item_weights, valid, classes, quotas),
+        real_items=valid.sum(),
+        budget=budget,
+    )
     status = jnp.where(status == Status.OK, chosen.status, status).astype(jnp.int32)
     return chosen._replace(status=status, radius=jnp.asarray(radius, points.dtype))
 
@@ -147,7 +147,8 @@ def _percentile_radius(points: Array, valid: Array, percentile: float) -> Array:
     is_pair = valid[:, None] & valid & (jnp.arange(size)[:, None] < jnp.arange(size))
     squared = jnp.where(is_pair, jnp.maximum(_squared_distances(points, points), 0), jnp.inf)
     pairs = count * (count - 1) // 2
-    rank = jnp.floor((pairs - 1) * percentile / 100).astype(int)
+    # Nudged up, so that rounding cannot drop a whole rank to the one below.
+    rank = jnp.minimum(jnp.floor((pairs - 1) * (percentile / 100 * (1 + 2e-7))), pairs - 1)
     return jnp.where(pairs > 0, jnp.sqrt(_order_statistic(squared, rank)), 0)
 
 
@@ -169,14 +170,17 @@ def _order_statistic(values: Array, rank: Array) -> Array:
 def _balls(points: Array, valid: Array, radius: Array) -> Coverage:
     """Pack who lies within `radius` of whom, without ever holding all distances."""
 
+    if len(points) == 0:
+        return Coverage(jnp.zeros((1, 0), jnp.uint32), 0)
+
     def word(items: tuple[Array, Array]) -> Array:
         centres, is_item = items
         # Rounding must not part a point from its copy, nor the pair that gave the radius.
         inside = _squared_distances(centres, points, rounding=8) <= radius**2
-        return join_bits(lambda bit: inside[bit] & is_item[bit])
+        return join_bits(inside & is_item[:, None])
 
     items = by_bit(points).swapaxes(0, 1), by_bit(valid).T
-    block = max(_DISTANCES_PER_BLOCK // (WORD_BITS * max(len(points), 1)), 1)
+    block = max(_DISTANCES_PER_BLOCK // (WORD_BITS * len(points)), 1)
     # A remainder would be joined on with a second copy of all the words.
     words = len(items[1])
     block = max(size for size in range(1, min(block, words) + 1) if words % size == 0)

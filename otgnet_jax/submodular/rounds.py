@@ -1,14 +1,13 @@
 """The greedy loop. Coverage is counted in integers, so updating it round by round is exact."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from otgnet_jax.submodular.coverage import mass
-
-_WORDS_PER_UPDATE = 8
+_WORDS_AT_ONCE = 16
+_FEW_WORDS = 32  # reading this many is quicker than finding the changed ones
 
 
 class Problem(NamedTuple):
@@ -42,14 +41,13 @@ def run_rounds(problem: Problem, budget: int) -> Rounds:
         if problem.classes is not None:
             room -= problem.classes == problem.classes[pick]
         scores = scores.at[pick].set(-jnp.inf)
-        return (uncovered & ~fresh, _without(problem, masses, fresh), scores, room), record
+        return (uncovered & ~fresh, masses - _overlaps(problem, fresh), scores, room), record
 
     everything = jnp.full(len(problem.words), 0xFFFFFFFF, jnp.uint32)
-    units = None if problem.units is None else problem.units[..., None]
-    masses = mass(problem.words, units).sum(axis=0, dtype=jnp.int32)
+    masses = _overlaps(problem, everything)
     state = everything, masses, jnp.where(problem.valid, problem.scores, -jnp.inf), problem.quotas
-    state, records = jax.lax.scan(one_round, state, length=budget)
-    return Rounds(*records, masses, state[1])
+    state, (indices, covered, best_gains) = jax.lax.scan(one_round, state, length=budget)
+    return Rounds(indices, covered, best_gains, masses, state[1])
 
 
 def _first_maximum(values: Array) -> tuple[Array, Array]:
@@ -58,19 +56,26 @@ def _first_maximum(values: Array) -> tuple[Array, Array]:
     return jnp.where(values == top, jnp.arange(len(values), dtype=jnp.int32), last).min(), top
 
 
-def _without(problem: Problem, masses: Array, fresh: Array) -> Array:
-    """Take the newly covered items off every candidate, reading only the words that hold one."""
-    changed_so_far = jnp.cumsum(fresh != 0, dtype=jnp.int32)
+def _overlaps(problem: Problem, items: UInt32[Array, " words"]) -> Int[Array, " candidates"]:
+    """The weight of `items` that each candidate covers, reading only the words that hold one."""
 
-    def update(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        done, masses = state
-        ranks = done + jnp.arange(_WORDS_PER_UPDATE, dtype=jnp.int32)
-        rows = (changed_so_far <= ranks[:, None]).sum(axis=1)
-        bits = fresh.at[rows].get(mode="fill", fill_value=0)
-        for row, bit in zip(rows, bits, strict=True):
-            units = None if problem.units is None else problem.units[:, row]
-            masses -= mass(problem.words[row] & bit, units)
-        return done + _WORDS_PER_UPDATE, masses
+    def count(rows: Any, bits: Array) -> Any:
+        overlaps = (problem.words[row] & mask for row, mask in zip(rows, bits, strict=True))
+        if problem.units is None:
+            return sum(jax.lax.population_count(hit).astype(jnp.int32) for hit in overlaps)
+        weights = problem.units[jax.lax.population_count(bits - 1), rows]
+        return sum(jnp.where(hit != 0, w, 0) for hit, w in zip(overlaps, weights, strict=True))
 
-    start = jnp.int32(0), masses
-    return jax.lax.while_loop(lambda state: state[0] < changed_so_far[-1], update, start)[1]
+    def count_some(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, total = state
+        ranks = jnp.arange(_WORDS_AT_ONCE)
+        rows = jnp.searchsorted(jnp.cumsum(left != 0), ranks + 1, method="compare_all")
+        bits = left.at[rows].get(mode="fill", fill_value=0)
+        if problem.units is not None:
+            bits &= -bits  # weights differ, so take one item from each word
+        return left.at[rows].subtract(bits, mode="drop"), total + count(rows, bits)
+
+    if problem.units is None and len(items) <= _FEW_WORDS:
+        return count(range(len(items)), items)
+    start = items, jnp.zeros(len(problem.scores), jnp.int32)
+    return jax.lax.while_loop(lambda state: state[0].any(), count_some, start)[1]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from otgnet_jax.submodular.bounds import upper_bound
-from otgnet_jax.submodular.coverage import Coverage, as_masks, by_bit, pack
+from otgnet_jax.submodular.coverage import Coverage, by_bit, pack
 from otgnet_jax.submodular.rounds import Problem, run_rounds
 
 
@@ -78,11 +78,8 @@ def greedy(
         classes: each candidate's class, a whole number.
         quotas: the most picks from one class: one number for all, or an array indexed by class.
     """
-    if isinstance(coverage, Coverage):
-        candidates, items = coverage.words.shape[-1], coverage.items
-    else:
-        coverage = as_masks(coverage)
-        candidates, items = coverage.shape
+    coverage = coverage if isinstance(coverage, Coverage) else pack(coverage)
+    candidates, items = coverage.words.shape[1], coverage.items
     budget = checked_budget(budget, candidates, padded=valid is not None)
     scores, valid, classes, quotas = candidate_arrays(candidates, scores, valid, classes, quotas)
     item_weights = checked_vector("item_weights", item_weights, items, float)
@@ -92,7 +89,7 @@ def greedy(
 
 @functools.partial(jax.jit, static_argnames="budget")
 def maximise(
-    coverage: Array | Coverage,
+    coverage: Coverage,
     scores: Array | None,
     gamma: Array,
     item_weights: Array | None,
@@ -100,10 +97,13 @@ def maximise(
     classes: Array | None,
     quotas: Array | None,
     *,
+    real_items: Array | None = None,
     budget: int,
 ) -> Selection:
-    """The traceable core of `greedy`. Unusable values are left out, and set the status."""
-    coverage = coverage if isinstance(coverage, Coverage) else pack(coverage)
+    """The traceable core of `greedy`. Unusable values are left out, and set the status.
+
+    `real_items` counts the items that are not padding, if some are and no candidate covers them.
+    """
     candidates = coverage.words.shape[1]
     scores = jnp.zeros(candidates) if scores is None else scores
     valid = jnp.ones(candidates, bool) if valid is None else valid
@@ -114,7 +114,7 @@ def maximise(
     gamma = jnp.where(_non_negative(gamma), gamma, 0).astype(scores.dtype)
     valid &= jnp.isfinite(scores)
 
-    units, total = None, jnp.asarray(coverage.items)
+    units, total = None, coverage.items if real_items is None else real_items
     if item_weights is not None:
         faults[Status.BAD_ITEM_WEIGHT] = ~_non_negative(item_weights).all()
         units = by_bit(_whole_units(jnp.where(_non_negative(item_weights), item_weights, 0)))
@@ -173,8 +173,8 @@ def checked_vector(name: str, values: Any, length: int, dtype: type) -> Any:
         raise ValueError(f"{name} must have shape ({length},), not {values.shape}.")
     if length and not np.can_cast(values.dtype, dtype, "same_kind"):
         raise ValueError(f"{name} must be of type {dtype.__name__}, not {values.dtype}.")
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-    return values if values.dtype == dtype else values.astype(dtype)
+    wanted = jax.dtypes.canonicalize_dtype(dtype)
+    return values if values.dtype == wanted else values.astype(wanted)
 
 
 def candidate_arrays(count: int, scores: Any, valid: Any, classes: Any, quotas: Any) -> tuple:
