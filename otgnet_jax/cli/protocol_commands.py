@@ -1,0 +1,111 @@
+"""`inspect`, `export` and `score`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+import otgnet_jax as otg
+from otgnet_jax.cli import options
+
+NewFolder = Annotated[Path, Option(help="A new folder.")]
+
+
+def inspect(
+    data: options.Data = "demo",
+    preset: options.Preset = None,
+    config_file: options.ConfigFile = None,
+    split_seed: options.SplitSeed = None,
+    classes_per_task: options.ClassesPerTask = None,
+    periods: options.Periods = None,
+) -> None:
+    """Show what was understood: tasks, classes, periods, triads and the cross-class share."""
+    from otgnet_jax.runs.inspection import describe
+
+    print(describe(*_open(data, preset, config_file, split_seed, classes_per_task, periods)))
+
+
+def export(
+    data: options.Data,
+    out: NewFolder,
+    preset: options.Preset = None,
+    config_file: options.ConfigFile = None,
+    split_seed: options.SplitSeed = None,
+    classes_per_task: options.ClassesPerTask = None,
+    periods: options.Periods = None,
+) -> None:
+    """Write the split and the periods, without test labels, for a method of another framework."""
+    from otgnet_jax.data.files import check_unused
+    from otgnet_jax.runs.catalogue import schedule_for
+    from otgnet_jax.runs.export import export as write
+
+    check_unused(out)
+    graph, config = _open(data, preset, config_file, split_seed, classes_per_task, periods)
+    schedule = schedule_for(graph, config)
+    write(graph, schedule, out)
+    echo(f"Wrote {schedule.periods:,} tasks to {out}.", err=True)
+
+
+def score(
+    data: options.Data,
+    predictions: Annotated[
+        Path, Argument(help="task,node,label,score: each test node's classes after each task.")
+    ],
+    out: NewFolder,
+    method: Annotated[
+        str | None, Option(help="The row's name in tables.  [default: the file's name]")
+    ] = None,
+    seed: Annotated[int, Option(help="The seed that the method ran with.")] = 0,
+    per_task_heads: Annotated[
+        bool, Option("--per-task-heads", help="The method trained one head per task.")
+    ] = False,
+    seconds: Annotated[float | None, Option(help="How long the method ran.")] = None,
+    tasks: Annotated[int | None, Option(help="The method stopped after this many tasks.")] = None,
+    preset: options.Preset = None,
+    config_file: options.ConfigFile = None,
+    split_seed: options.SplitSeed = None,
+    classes_per_task: options.ClassesPerTask = None,
+    periods: options.Periods = None,
+) -> None:
+    """Score predictions made on `export`'s files, and write a result.json for the tables."""
+    from otgnet_jax.data.files import check_unused, staged
+    from otgnet_jax.runs import outside, scoring
+    from otgnet_jax.runs.folder import RESULT
+
+    check_unused(out)
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise otg.InputError(f"--seconds must be a finite number, zero or more, not {seconds}")
+    graph, config = _open(data, preset, config_file, split_seed, classes_per_task, periods)
+    config = config.with_settings(
+        method=method or predictions.name.partition(".")[0],
+        seed=seed,
+        per_task_heads=per_task_heads,
+        tasks=config.tasks if tasks is None else tasks,
+    )
+    result = outside.score(graph, config, predictions, seconds)
+    with staged(out) as draft:
+        draft.mkdir()
+        (draft / RESULT).write_text(json.dumps(result, indent=1, allow_nan=False) + "\n")
+    print(scoring.describe(*(scoring.Summary(**result[name]) for name in outside.SCORES)))
+    print(f"\nResults are in {out}")
+
+
+def _open(
+    data: str,
+    preset: str | None,
+    file: Path | None,
+    split_seed: int | None,
+    classes_per_task: int | None,
+    periods: str | None,
+) -> tuple["otg.TemporalGraph", "otg.Config"]:
+    config = options.make_config(
+        preset,
+        file,
+        None,
+        split_seed=split_seed,
+        classes_per_task=classes_per_task,
+        periods=periods,
+    )
+    return otg.load(data, classes_per_task=config.classes_per_task), config
