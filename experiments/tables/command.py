@@ -1,0 +1,93 @@
+"""The command line of `python -m experiments.tables`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from experiments.tables import options as shared
+from otgnet_jax.cli import options
+from otgnet_jax.errors import InputError
+
+
+def tables(
+    data: shared.Data,
+    out: shared.Out,
+    seeds: shared.Seeds = 3,
+    methods: shared.Methods = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=V1,V2", help="In place of the tables, vary M, K or any setting."),
+    ] = None,
+    outside: Annotated[
+        list[Path] | None, Option(help="A folder with results of `otgnet score`, to add as rows.")
+    ] = None,
+    tuned: Annotated[
+        Path | None, Option(help="Settings per method, as `experiments.tune` writes them.")
+    ] = None,
+    preset: options.Preset = None,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+    epochs: options.Epochs = None,
+    patience: options.Patience = None,
+    tasks: shared.Tasks = None,
+    split_seed: options.SplitSeed = None,
+    classes_per_task: options.ClassesPerTask = None,
+    periods: options.Periods = None,
+    plugins: options.Plugins = None,
+    device: options.Device = None,
+    jobs: shared.Jobs = 1,
+    slurm: shared.OnSlurm = False,
+    partition: shared.Partition = None,
+    account: shared.Account = None,
+    time: shared.Time = 120,
+    cpus: shared.Cpus = 4,
+    gpus: shared.Gpus = 0,
+    memory: shared.Memory = None,
+) -> None:
+    """Run methods x data x seeds, and write the paper's tables 2 to 5. Finished runs are kept."""
+    from experiments.tables import comparison, launch, paper
+    from experiments.tables.formats import escape_markdown, write_text
+    from experiments.tables.planning import Planner
+    from experiments.tables.rows import Row, outside_rows
+    from experiments.tables.slurm import Slurm
+    from experiments.tables.sweeps import Sweep
+
+    base = options.make_config(
+        preset,
+        config_file,
+        settings,
+        epochs=epochs,
+        patience=patience,
+        tasks=tasks,
+        split_seed=split_seed,
+        classes_per_task=classes_per_task,
+        periods=periods,
+    )
+    data, methods = shared.sort_words(data, methods)
+    planner = Planner(data, out, plugins, device)
+    names = planner.methods(methods or ([paper.OTGNET] if sweep else None))
+    configs = shared.row_configs(base, names, tuned)
+    if sweep and outside:
+        raise InputError("--outside adds rows to the tables, and cannot join a --sweep")
+    sweeps = [Sweep.plan(planner, configs, seeds, *shared.parse_values(s)) for s in sweep or ()]
+    rows = [row for each in sweeps for row in each.rows] or [
+        planner.runs(name, config, seeds) for name in planner.data for config in configs.values()
+    ]
+    sources = list(dict.fromkeys(row[0].source for row in rows))
+    added = outside_rows(outside or [], sources, base, taken=planner.methods(None))
+
+    planner.claim()
+    cluster = Slurm(partition, account, time, cpus, gpus, memory) if slurm or partition else None
+    failures = launch.finish([run for row in rows for run in row], out, jobs, cluster)
+
+    written = [each.write(out) for each in sweeps] or comparison.write(
+        [Row.of(row) for row in rows], added, base, preset, out
+    )
+    page = "\n".join(table.markdown() for table in written)
+    if failures:
+        page += "\n### Failed runs\n\n" + "".join(f"- {escape_markdown(f)}\n" for f in failures)
+    if not sweeps:
+        write_text(out / "tables.md", page)
+    print(page)
+    launch.exit_on(failures, out)

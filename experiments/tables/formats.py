@@ -1,0 +1,110 @@
+"""One table as Markdown, LaTeX and CSV. A name stays text in each."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from experiments.tables.rows import Spread
+from otgnet_jax.data.files import staged
+from otgnet_jax.data.writing import write_table
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[*"},  # after \\, they would be options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "–": "--",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows map column names to cells: text, a number, a `Spread`, or None."""
+
+    name: str  # of its files
+    title: str
+    caption: str
+    rows: Sequence[Mapping[str, Any]]
+    bold: set[tuple[int, str]] = field(default_factory=set)  # row and column
+    digits: Mapping[str, int] = field(default_factory=dict)  # per column; 2 if left out
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows for column in row))
+
+    def markdown(self) -> str:
+        header, *body = self._text(escape_markdown, "**{}**".format)
+        rule = ["--:" if numeric else "---" for numeric in self._numeric()]
+        lines = "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *body))
+        return f"### {escape_markdown(self.title)}\n\n{escape_markdown(self.caption)}\n\n{lines}\n"
+
+    def latex(self) -> str:
+        """Needs the packages booktabs and adjustbox."""
+        text = self._text(_escape_latex, r"\textbf{{{}}}".format)
+        header, *body = (" & ".join(cells) + r" \\" for cells in text)
+        alignment = "".join("r" if numeric else "l" for numeric in self._numeric())
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_escape_latex(f'{self.title}. {self.caption}')}}}",
+            r"\begin{adjustbox}{max totalsize={\linewidth}{0.85\textheight}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+            *(r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / f"{self.name}.md", self.markdown())
+        write_text(folder / f"{self.name}.tex", self.latex())
+        columns: dict[str, list[Any]] = {}
+        for column in self.columns:
+            cells, key = [row.get(column) for row in self.rows], re.sub(r"\W+", "_", column.lower())
+            if any(isinstance(cell, Spread) for cell in cells):
+                columns[key] = [cell and cell.mean for cell in cells]
+                columns[f"{key}_std"] = [cell and cell.deviation for cell in cells]
+            else:
+                columns[key] = cells
+        write_table(folder / f"{self.name}.csv", columns, overwrite=True)
+
+    def _numeric(self) -> list[bool]:
+        return [not any(isinstance(row.get(c), str) for row in self.rows) for c in self.columns]
+
+    def _text(self, escape: Callable[[str], str], embolden: Callable[..., str]) -> list[list[str]]:
+        def cell(index: int, column: str) -> str:
+            text = escape(show(self.rows[index].get(column), self.digits.get(column, 2)))
+            return embolden(text) if (index, column) in self.bold else text
+
+        columns = self.columns
+        body = [[cell(index, column) for column in columns] for index in range(len(self.rows))]
+        return [list(map(escape, columns)), *body]
+
+
+def show(cell: Any, digits: int = 2) -> str:
+    if isinstance(cell, Spread):
+        return " ± ".join(show(part, digits) for part in cell if part is not None)
+    if isinstance(cell, float):
+        return f"{cell:.{digits}f}"
+    return "–" if cell is None else str(cell)
+
+
+def escape_markdown(text: str) -> str:
+    """An underscore inside a word has no meaning, and is left readable."""
+    special = r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path, overwrite=True) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def _escape_latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))

@@ -1,0 +1,88 @@
+"""What the command lines of `tables` and `tune` share."""
+
+import tomllib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from otgnet_jax.cli.exits import run_app
+from otgnet_jax.cli.options import parse_setting
+from otgnet_jax.config import Config
+from otgnet_jax.errors import InputError
+
+Data = Annotated[
+    list[str], Argument(help="Data folders, NAME.csv in the authors' format, or `demo`.")
+]
+Out = Annotated[Path, Option(help="A new folder, or that of an earlier table or tuning.")]
+Seeds = Annotated[int, Option(min=1, help="Runs for each row, with seeds 0, 1 and so on.")]
+Methods = Annotated[list[str] | None, Option(metavar="NAME,NAME", help="[default: all]")]
+Tasks = Annotated[int | None, Option(help="Stop each run after this many tasks.")]
+Jobs = Annotated[
+    int, Option(min=1, help="Workers that share the cores and the GPU; on Slurm, per allocation.")
+]
+OnSlurm = Annotated[bool, Option("--slurm", help="Submit to Slurm; --partition implies it.")]
+Partition = Annotated[str | None, Option(help="Slurm: the partition.")]
+Account = Annotated[str | None, Option(help="Slurm: the account.")]
+Time = Annotated[int, Option(min=3, help="Slurm: minutes until a job is requeued.")]
+Cpus = Annotated[int, Option(min=1, help="Slurm: cores for each worker.")]
+Gpus = Annotated[int, Option(min=0, help="Slurm: GPUs for each allocation.")]
+Memory = Annotated[int | None, Option(min=1, help="Slurm: gigabytes for each allocation.")]
+
+_PAPER_NAMES = {"m": "triads", "k": "candidates", "γ": "gamma", "ρ": "rho", "β": "beta"}
+
+
+def main(command: Callable[..., None]) -> None:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(command)
+    run_app(app)
+
+
+def sort_words(data: list[str], methods: list[str] | None) -> tuple[list[str], list[str] | None]:
+    """In `DATA --methods a b`, the parser takes b for data. Gives such words back."""
+    from otgnet_jax.methods.registry import BUILT_IN
+
+    stray = [word for word in data[1:] if methods and word in BUILT_IN and not Path(word).exists()]
+    return [word for word in data if word not in stray], methods and methods + stray
+
+
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """NAME=V1,V2, where NAME is a setting or the paper's letter for one."""
+    name, _, typed = text.partition("=")
+    name = name.strip().lower().replace("-", "_")
+    name = _PAPER_NAMES.get(name, name)
+    values = [parse_setting(f"{name}={value}")[1] for value in typed.split(",") if value.strip()]
+    if not values:
+        raise InputError(f"expected NAME=VALUE,VALUE,... and got {text!r}")
+    if name in ("method", "seed"):
+        raise InputError(f"{text}: use --{name}s to vary the {name}")
+    return name, list(dict.fromkeys(values))
+
+
+def row_configs(base: Config, methods: Sequence[str], tuned: Path | None) -> dict[str, Config]:
+    """Each method's settings: the table's, then its own section of the `tuned` file."""
+    from otgnet_jax.methods.registry import find_method
+
+    configs = {method: base.with_settings(method=method) for method in methods}
+    try:
+        sections = tomllib.loads(tuned.read_text("utf-8-sig")) if tuned else {}
+        for method, settings in sections.items():
+            if not isinstance(settings, dict):
+                raise InputError(f"{method} must stand under a [method] heading")
+            find_method(method)
+            refuse_shared(list(settings))
+            if method in configs:
+                configs[method] = configs[method].with_settings(**settings)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{tuned}: {error}") from None
+    return configs
+
+
+def refuse_shared(names: Sequence[str]) -> None:
+    from otgnet_jax.runs.outside import SHARED_SETTINGS
+
+    for name in names:
+        if name in (*SHARED_SETTINGS, "method", "seed"):
+            raise InputError(f"{name} cannot be set for one method: all rows of a table share it")

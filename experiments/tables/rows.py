@@ -1,0 +1,104 @@
+"""A method's results on one graph, over seeds; from our runs or from `otgnet score`."""
+
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from experiments.tables.runs import Run, Source
+from otgnet_jax.config import Config
+from otgnet_jax.errors import InputError
+from otgnet_jax.runs.folder import RESULT
+from otgnet_jax.runs.scoring import FORMAT, SCORES, summarise
+
+SCORE_NAMES = {score: score.replace("_", "-") for score in SCORES}
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # the sample standard deviation; None for a single value
+
+
+def spread(values: Iterable[float | None]) -> Spread | None:
+    if not (known := [value for value in values if value is not None]):
+        return None
+    return Spread(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Row:
+    data: str
+    method: str
+    results: dict[int, dict[str, Any]]  # by seed
+    failed: int = 0
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "Row":
+        results = {run.config.seed: result for run in runs if (result := run.result())}
+        return cls(runs[0].source.name, runs[0].config.method, results, len(runs) - len(results))
+
+    def by_seed(self, score: str, summary: str = "ap") -> dict[int, float]:
+        values = {seed: result[score][summary] for seed, result in self.results.items()}
+        return {seed: value for seed, value in values.items() if value is not None}
+
+    def score(self, score: str, summary: str = "ap") -> Spread | None:
+        return spread(self.by_seed(score, summary).values())
+
+    def seeds(self) -> str:
+        return str(len(self.results)) + (f" ({self.failed} failed)" if self.failed else "")
+
+
+def head_name(per_task_heads: bool) -> str:
+    return "one head per task" if per_task_heads else "one head over all classes"
+
+
+def outside_rows(
+    places: Sequence[Path], sources: Sequence[Source], config: Config, taken: Sequence[str]
+) -> list[Row]:
+    """The results in or under `places`. Each must match the table's data, protocol and head."""
+    rows: dict[tuple[str, str], Row] = {}
+    for file in dict.fromkeys(file.resolve() for place in places for file in _files(place)):
+        result = _read(file)
+        method, seed = result["method"], result["seed"]
+        matching = [source for source in sources if source.data_hash == result["data_hash"]]
+        if not matching:
+            raise InputError(f"{file}: was scored on other data than this table's")
+        if result["protocol_hash"] != matching[0].protocol_hash:
+            raise InputError(f"{file}: was scored with another split, other periods or other tasks")
+        if result["config"]["per_task_heads"] != config.per_task_heads:
+            raise InputError(
+                f"{file}: has {head_name(not config.per_task_heads)}, and this table's rows have "
+                f"{head_name(config.per_task_heads)} (see --per-task-heads of `otgnet score`)"
+            )
+        if method in taken:
+            raise InputError(f"{file}: the name {method!r} is taken; score with another --method")
+        row = rows.setdefault((matching[0].name, method), Row(matching[0].name, method, {}))
+        if seed in row.results:
+            raise InputError(f"{file}: {method!r} already has a result with seed {seed}")
+        row.results[seed] = result
+    return list(rows.values())
+
+
+def _files(place: Path) -> list[Path]:
+    if not (files := [place] if place.is_file() else sorted(place.rglob(RESULT))):
+        raise InputError(f"{place}: there is no {RESULT} here")
+    return files
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """Takes only what the tables use, so that a damaged file fails here and not after the runs."""
+    try:
+        found = json.loads(file.read_bytes())
+        if found["format"] == FORMAT:
+            return {
+                **{name: str(found[name]) for name in ("method", "data_hash", "protocol_hash")},
+                **{score: summarise(found[score]["matrix"])._asdict() for score in SCORES},
+                "seed": int(found["seed"]),
+                "config": {"per_task_heads": found["config"]["per_task_heads"]},
+                "seconds": {name: found["seconds"][name] for name in ("total", "compile", "tasks")},
+            }
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise InputError(f"{file}: is not a result of `otgnet score` in format {FORMAT}")

@@ -1,0 +1,79 @@
+"""Runs jobs on Slurm, through submitit."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from experiments.tables.local import run_locally
+from experiments.tables.runs import Job, Run
+from otgnet_jax.errors import InputError
+
+MOST_REQUEUES = 20  # after a time limit; pre-emptions are not counted
+POLL_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """What each allocation asks for."""
+
+    partition: str | None
+    account: str | None
+    minutes: int
+    cpus: int  # for each worker
+    gpus: int
+    memory_gb: int | None
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Jobs that run side by side on one node, and share its GPU."""
+
+    jobs: Sequence[Job]
+
+    def __call__(self) -> None:
+        left = [[run for run in job if not run.finished] for job in self.jobs]
+        run_locally([job for job in left if job], len(left), lambda run: print(run, flush=True))
+
+    def checkpoint(self) -> Any:
+        """submitit calls this to requeue. Each run then goes on from its own checkpoint."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self)
+
+
+def run_on_slurm(
+    jobs: Sequence[Job], workers: int, ended: Callable[[Run], None], slurm: Slurm, logs: Path
+) -> None:
+    """Submits one job array, with `workers` jobs in each allocation, and waits for it."""
+    try:
+        import submitit
+    except ImportError:
+        raise InputError('--slurm needs submitit: pip install ".[slurm]"') from None
+
+    allocations = [Allocation(jobs[at : at + workers]) for at in range(0, len(jobs), workers)]
+    try:
+        executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)
+        executor.update_parameters(
+            job_name="otgnet",
+            partition=slurm.partition,
+            account=slurm.account,
+            time=slurm.minutes,
+            cpus_per_task=slurm.cpus * min(workers, len(jobs)),
+            gres=f"gpu:{slurm.gpus}" if slurm.gpus else None,
+            mem=f"{slurm.memory_gb}G" if slurm.memory_gb else None,
+        )
+        submitted = executor.submit_array(allocations)
+    except RuntimeError as error:
+        raise InputError(f"the jobs could not be submitted to Slurm: {error}") from None
+    print(f"Slurm jobs: {len(submitted)}, with logs in {logs}", file=sys.stderr)
+    waiting = dict(zip(submitted, allocations, strict=True))
+    try:
+        for done in submitit.helpers.as_completed(submitted, poll_frequency=POLL_SECONDS):
+            for job in waiting.pop(done).jobs:
+                for run in job:
+                    ended(run)
+    finally:
+        for left in waiting:
+            left.cancel(check=False)

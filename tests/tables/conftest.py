@@ -1,0 +1,45 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import otgnet_jax as otg
+from otgnet_jax.data.folder import save
+from otgnet_jax.methods import registry
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """A working directory with a graph in `data`, and `plugin.py`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))
+    save(otg.synthesize(nodes=240, events=1200, tasks=2), tmp_path / "data")
+    shutil.copy(Path(__file__).with_name("plugin.py"), tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def call(here):
+    def call(command, words):
+        app = typer.Typer()
+        app.command()(command)
+        return CliRunner().invoke(app, words.split(), catch_exceptions=False)
+
+    return call
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Saves the start of a worker process, where a test is not about it."""
+    from experiments.tables import launch, worker
+
+    def run_here(jobs, workers, ended):
+        for job in jobs:
+            for run in job:
+                worker.perform(run)
+                ended(run)
+
+    monkeypatch.setattr(launch, "run_locally", run_here)
