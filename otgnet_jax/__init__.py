@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from otgnet_jax.config import Config
+    from otgnet_jax.data.build import build
+    from otgnet_jax.data.folder import save
     from otgnet_jax.data.graph import TemporalGraph
     from otgnet_jax.data.load import load
     from otgnet_jax.data.synth import synthesize
@@ -22,10 +24,12 @@ _HOMES = {
     "Result": "runs.result",
     "TemporalGraph": "data.graph",
     "TrainingError": "errors",
+    "build": "data.build",
     "load": "data.load",
     "predict": "runs.loop",
     "register": "methods.registry",
     "run": "runs.loop",
+    "save": "data.folder",
     "synthesize": "data.synth",
     "update": "runs.loop",
 }
@@ -36,10 +40,12 @@ __all__ = [
     "Result",
     "TemporalGraph",
     "TrainingError",
+    "build",
     "load",
     "predict",
     "register",
     "run",
+    "save",
     "synthesize",
     "update",
 ]

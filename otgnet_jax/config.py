@@ -39,6 +39,7 @@ class Config:
     head_width: int = 128
     dropout: float = 0.5
     feature_dropout: float = 0.0
+    state_dropout: float = 0.0
     per_task_heads: bool = False
     both_ends: bool = False
     filter_messages: bool = False
@@ -114,7 +115,7 @@ _CHOICES = {"influence_target": ("train", "val"), "er_selection": ("mean", "cove
 _MAY_BE_ZERO = (
     *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
     *("weight_decay", "gate_weight", "ewc_weight", "derpp_alpha", "derpp_beta", "twp_weight"),
-    "feature_dropout",
+    *("feature_dropout", "state_dropout"),
     *("twp_beta", "detect_share", "consolidation_weight", "ridge_features"),
 )
 _BELOW = {
@@ -122,6 +123,7 @@ _BELOW = {
     "split_seed": 2**32,
     "dropout": 1,
     "feature_dropout": 1,
+    "state_dropout": 1,
     "candidates": 20_001,
     "layers": 3,
 }
@@ -147,6 +149,7 @@ _PAPER: dict[str, Any] = {
     "head_width": 128,
     "dropout": 0.5,
     "feature_dropout": 0.0,
+    "state_dropout": 0.0,
     "weight_decay": 0.0,
     "patience": 100,
     "halve_rate_every": 100,

@@ -2,7 +2,7 @@
 
 import typer
 
-from otgnet_jax.cli import data_commands, run_commands
+from otgnet_jax.cli import data_commands, protocol_commands, run_commands
 from otgnet_jax.cli.exits import run_app
 
 app = typer.Typer(
@@ -17,8 +17,11 @@ for command in (
     run_commands.update,
     run_commands.predict,
     run_commands.methods,
+    protocol_commands.inspect,
     data_commands.synth,
     data_commands.build,
+    protocol_commands.export,
+    protocol_commands.score,
 ):
     app.command()(command)
 

@@ -1,31 +1,66 @@
-"""The table of methods. Each is a learner, a backbone and a strategy."""
+"""The table of methods. Each is a backbone, a strategy and the learner that trains them."""
 
 import difflib
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
-from otgnet_jax.methods import triad_replay
+from otgnet_jax.methods.bic import BiC
+from otgnet_jax.methods.derpp import DERPP
+from otgnet_jax.methods.ewc import EWC
+from otgnet_jax.methods.icarl import ICaRL
+from otgnet_jax.methods.joint import JointLearner
 from otgnet_jax.methods.learner import Learner, Method
+from otgnet_jax.methods.ridge import RidgeLearner
+from otgnet_jax.methods.static import (
+    GAT,
+    ContinualGNN,
+    ExperienceReplay,
+    GraphSAGE,
+    StaticLearner,
+    TopologyPreserving,
+)
 from otgnet_jax.methods.strategy import Strategy
 from otgnet_jax.methods.temporal import TemporalLearner
-from otgnet_jax.methods.triad_replay import TriadReplay
-from otgnet_jax.models import otgnet
+from otgnet_jax.methods.triad_replay import (
+    RandomTriads,
+    TriadReplay,
+    WithoutDiversity,
+    WithoutPattern,
+)
+from otgnet_jax.models.gbk import GBK
+from otgnet_jax.models.otgnet import OTGNet, SameClassOnly, Ungated
+from otgnet_jax.models.tgat import TGAT
+from otgnet_jax.models.tgn import TGN
+from otgnet_jax.models.trend import TREND
 
-
-def _otgnet(summary: str, backbone: type = otgnet.OTGNet, strategy: type = TriadReplay) -> Method:
-    return Method(backbone, strategy, summary, learning_rate=1e-3)
-
-
+# Each learning rate is the choice of `python -m experiments.tune`.
 METHODS: dict[str, Method] = {
-    "otgnet": _otgnet("the paper's method: bottleneck messages and triad replay"),
-    "otgnet-no-ib": _otgnet("every neighbour sends its whole embedding", otgnet.Ungated),
-    "otgnet-no-prop": _otgnet("neighbours of another class send nothing", otgnet.SameClassOnly),
-    "otgnet-no-triad": _otgnet("no replay", strategy=Strategy),
-    "otgnet-random": _otgnet("triads drawn at random", strategy=triad_replay.RandomTriads),
-    "otgnet-no-diversity": _otgnet(
-        "triads chosen by influence alone", strategy=triad_replay.WithoutDiversity
-    ),
-    "otgnet-no-pattern": _otgnet("no link loss", strategy=triad_replay.WithoutPattern),
+    "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
+    "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 3e-3),
+    "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 3e-3),
+    "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 3e-3),
+    "otgnet-no-triad": Method(OTGNet, Strategy, "no replay", 3e-3),
+    "otgnet-random": Method(OTGNet, RandomTriads, "triads drawn at random", 3e-3),
+    "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 3e-3),
+    "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 3e-3),
+    "tgat": Method(TGAT, Strategy, "TGAT, fine-tuned", 3e-3),
+    "tgat-ewc": Method(TGAT, EWC, "TGAT with EWC", 3e-3),
+    "tgat-icarl": Method(TGAT, ICaRL, "TGAT with iCaRL", 3e-3),
+    "tgat-bic": Method(TGAT, BiC, "TGAT with BiC", 3e-3),
+    "tgn": Method(TGN, Strategy, "TGN, fine-tuned", 3e-3),
+    "tgn-ewc": Method(TGN, EWC, "TGN with EWC", 3e-3),
+    "tgn-icarl": Method(TGN, ICaRL, "TGN with iCaRL", 3e-3),
+    "tgn-bic": Method(TGN, BiC, "TGN with BiC", 3e-3),
+    "trend": Method(TREND, Strategy, "TREND, fine-tuned", 3e-3),
+    "trend-ewc": Method(TREND, EWC, "TREND with EWC", 3e-3),
+    "trend-icarl": Method(TREND, ICaRL, "TREND with iCaRL", 3e-3),
+    "trend-bic": Method(TREND, BiC, "TREND with BiC", 3e-3),
+    "er-gat": Method(GAT, ExperienceReplay, "static GAT with replay", 3e-3, StaticLearner),
+    "twc-gat": Method(GAT, TopologyPreserving, "static GAT with TWP", 3e-3, StaticLearner),
+    "continual-gnn": Method(GraphSAGE, ContinualGNN, "static GraphSAGE", 3e-3, StaticLearner),
+    "derpp": Method(OTGNet, DERPP, "OTGNet's network with DER++", 3e-3),
+    "ridge": Method(None, None, "closed form on propagated features", learner=RidgeLearner),
+    "joint": Method(OTGNet, Strategy, "trained on all tasks at once", 3e-3, JointLearner),
 }
 BUILT_IN = frozenset(METHODS)
 

@@ -14,7 +14,7 @@ from otgnet_jax.models.bottleneck import Bottleneck
 from otgnet_jax.models.layers import TimeCode, class_layer, masked_softmax, rows, weighted_rows
 
 BOTTLENECK_ROWS = 128  # sampled from each batch's distinct nodes
-DROPOUT_SALT, SAMPLE_SALT = range(2)
+DROPOUT_SALT, SAMPLE_SALT, STATE_SALT = range(3)
 
 
 class NeighbourAttention(nn.Module):
@@ -114,6 +114,10 @@ class Ungated(Backbone):
         return state, state
 
     def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
+        if key is not None and self.config.state_dropout:
+            embedding *= (
+                noise.uniform(key, STATE_SALT, (len(embedding), 1)) >= self.config.state_dropout
+            )
         hidden = nn.relu(self.head_state(embedding) + self.head_features(features))
         return self.head(noise.dropout(key, DROPOUT_SALT, hidden, self.config.dropout))
 

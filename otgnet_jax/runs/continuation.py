@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from otgnet_jax.data.graph import NO_LABEL, TRAIN, UNASSIGNED, UNLABELLED, TemporalGraph
+from otgnet_jax.data.nodes import as_seen
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.history import Period
 from otgnet_jax.graph.neighbours import NOBODY, Events, Latest
@@ -53,6 +54,10 @@ def _check_fits(last: Checkpoint, graph: TemporalGraph, is_new: np.ndarray) -> N
             f"the data's times are {kinds[graph.dated]}, but the run's were "
             f"{kinds[last.source['dated']]}"
         )
+    spellings = {as_seen(name): name for name in last.catalogue.class_names}
+    for name in graph.class_names:
+        if (known := spellings.get(as_seen(name), name)) != name:
+            raise InputError(f"the data has class {name!r} and the run {known!r}; spell them alike")
     if not is_new.any():
         return
     width, trained_width = graph.features.shape[1], last.history.features.shape[1]

@@ -17,6 +17,7 @@ from otgnet_jax.data.writing import write_table
 from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.report import render
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import RESULT
@@ -99,7 +100,11 @@ class Result:
 
     def write(self, folder: Path) -> None:
         """result.json comes last: a folder that has it is whole."""
-        for name, table in (("predictions.csv", self.predictions), ("triads.csv", self.triads)):
+        content, triads = self.to_dict(), self.triads
+        for name, table in (("predictions.csv", self.predictions), ("triads.csv", triads)):
             write_table(folder / name, dict(table.items()), overwrite=True)
+        curves = [point for entry in self.checkpoint.log for point in entry["curves"]]
+        with staged(folder / "report.html", overwrite=True) as path:
+            path.write_text(render(content, curves, triads), "utf-8")
         with staged(folder / RESULT, overwrite=True) as path:
-            path.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
+            path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
