@@ -1,9 +1,10 @@
 """Two dense layouts of a static graph. A layer written against one works on the other.
 
-Both give a layer's targets their neighbours as [slots, columns]. `weight` is how many
-neighbours a slot stands for, and zero for an empty one.
+Both give a layer's targets their neighbours, and themselves, as [slots, columns]. `weight` is
+how many nodes a slot stands for, and zero for an empty one.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -29,10 +30,14 @@ class Sample(NamedTuple):
     weight: Any
 
     def own(self, table: Array) -> Array:
-        return self._parts(table)[0]
+        return table[: self.weight.shape[1]]
 
-    def slots(self, table: Array) -> list[Array]:
-        return self._parts(table)[1:]
+    def slots(self, table: Array) -> Array:
+        return table.reshape(*self.weight.shape, *table.shape[1:])
+
+    def pool(self, table: Array, weights: Array) -> Array:
+        """Per target, the weighted sum of its slots' rows."""
+        return _weighted_sum(weights, self.slots(table))
 
     def spread(self, per_target: Array) -> Array:
         return per_target
@@ -43,8 +48,19 @@ class Sample(NamedTuple):
     def peak(self, per_column: Array) -> Array:
         return per_column
 
-    def _parts(self, table: Array) -> list[Array]:
-        return jnp.split(table, 1 + len(self.weight))
+
+@jax.custom_jvp
+def _weighted_sum(weights: Array, slots: Array) -> Array:
+    """On a CPU, adding slot by slot is several times faster than a reduction."""
+    return reduce(jnp.add, (weights[j, ..., None] * slots[j] for j in range(len(slots))))
+
+
+@_weighted_sum.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Here a reduction wins: it transposes to one broadcast, and slices to a pad each."""
+    (weights, slots), (d_weights, d_slots) = primals, tangents
+    change = (d_weights[..., None] * slots + weights[..., None] * d_slots).sum(0)
+    return _weighted_sum(weights, slots), change
 
 
 class Bands(NamedTuple):
@@ -58,8 +74,13 @@ class Bands(NamedTuple):
     def own(self, table: Array) -> Array:
         return rows(table, self.targets)
 
-    def slots(self, table: Array) -> list[Array]:
-        return [rows(table, slot) for slot in self.neighbours]
+    def slots(self, table: Array) -> Array:
+        return rows(table, self.neighbours)
+
+    def pool(self, table: Array, weights: Array) -> Array:
+        # Slot by slot, the gathers fuse with the sum and no row per edge is ever stored.
+        terms = (weights[j, ..., None] * rows(table, self.neighbours[j]) for j in range(BAND))
+        return self.total(reduce(jnp.add, terms))
 
     def spread(self, per_target: Array) -> Array:
         return rows(per_target, self.owner)
@@ -113,7 +134,8 @@ def _draw(
     position = (offset + slot * span) // slots
     present = position < degree
     drawn = rows(lists.neighbours, rows(lists.start, targets) + position * present)
-    return jnp.concatenate([targets, drawn.ravel()]), Sample(present * span / slots)
+    weight = jnp.vstack([jnp.ones(len(targets)), present * span / slots])
+    return jnp.concatenate([targets, drawn.ravel()]), Sample(weight)
 
 
 def whole_graph(graph: csr_array, capacity: Capacity) -> Bands:
@@ -126,7 +148,7 @@ def two_hops(
 ) -> tuple[Bands, Bands]:
     """Two layers from all nodes to `targets`, with no row that those do not read."""
     second = _bands(graph[targets], targets, capacity, f"{name}_second")
-    inner = np.union1d(second.neighbours, second.targets)
+    inner = np.unique(second.neighbours)
     row_of = np.zeros(graph.shape[0], np.int32)
     row_of[inner] = np.arange(len(inner))
     second = second._replace(neighbours=row_of[second.neighbours], targets=row_of[second.targets])
@@ -134,13 +156,13 @@ def two_hops(
 
 
 def _bands(lists: csr_array, targets: np.ndarray, capacity: Capacity, name: str) -> Bands:
-    degree = np.diff(lists.indptr)
-    columns = -(-degree // BAND)
-    room = capacity.fit(f"{name}_columns", columns.sum(), 8)
-    empty_before = (columns.cumsum() - columns) * BAND - lists.indptr[:-1]
-    column, slot = np.divmod(np.arange(lists.nnz) + np.repeat(empty_before, degree), BAND)
+    size = np.diff(lists.indptr) + 1
+    members = np.insert(lists.indices, lists.indptr[:-1], targets)
+    columns = -(-size // BAND)
+    room, empty = capacity.fit(f"{name}_columns", columns.sum(), 8), columns * BAND - size
+    column, slot = np.divmod(np.arange(len(members)) + (empty.cumsum() - empty).repeat(size), BAND)
     weight, neighbours = np.zeros((BAND, room), np.float32), np.zeros((BAND, room), np.int32)
-    weight[slot, column], neighbours[slot, column] = 1, lists.indices
+    weight[slot, column], neighbours[slot, column] = 1, members
     owner = np.repeat(np.arange(len(targets), dtype=np.int32), columns)
     targets = pad_rows(targets.astype(np.int32), capacity.fit(f"{name}_targets", len(targets), 8))
     return Bands(weight, neighbours, pad_rows(owner, room, fill=len(targets) - 1), targets)

@@ -1,12 +1,11 @@
 """Two-layer networks on the static graph: GAT and GraphSAGE."""
 
-from functools import reduce
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.config import Config
 from otgnet_jax.models.layers import MASKED, class_layer
@@ -30,27 +29,20 @@ class GraphAttention(nn.Module):
 
     def __call__(self, table: Array, hood: Neighbourhood) -> Array:
         z = self.project(table)
-        own, others = self._attend(z, hood)
-        z = z.reshape(len(z), self.heads, self.units)
-        received = sum(a[..., None] * slot for a, slot in zip(others, hood.slots(z), strict=True))
-        return (own[..., None] * hood.own(z) + hood.total(received)).reshape(len(own), -1)
+        pooled = hood.pool(z.reshape(len(z), self.heads, self.units), self._attend(z, hood))
+        return pooled.reshape(len(pooled), -1)
 
-    def attention(self, table: Array, hood: Neighbourhood) -> tuple[Array, list[Array]]:
-        """Weights of the targets themselves, [targets, heads], and per slot, [columns, heads]."""
+    def attention(self, table: Array, hood: Neighbourhood) -> Float[Array, "slots columns heads"]:
         return self._attend(self.project(table), hood)
 
-    def _attend(self, z: Array, hood: Neighbourhood) -> tuple[Array, list[Array]]:
+    def _attend(self, z: Array, hood: Neighbourhood) -> Array:
         asked, offered = self._per_head(hood.own(z), self.ask), self._per_head(z, self.offer)
-        own = nn.leaky_relu(asked + hood.own(offered), 0.2)
-        weights, asked = hood.weight[..., None], hood.spread(asked)
-        scores = jnp.where(
-            weights > 0, nn.leaky_relu(asked + jnp.stack(hood.slots(offered)), 0.2), MASKED
-        )
-        peak = hood.peak(reduce(jnp.maximum, jax.lax.stop_gradient(scores)))
-        peak = jnp.maximum(peak, jax.lax.stop_gradient(own))
-        own, others = jnp.exp(own - peak), weights * jnp.exp(scores - hood.spread(peak))
-        scale = 1 / (own + hood.total(others.sum(0)))
-        return own * scale, list(jnp.unstack(others * hood.spread(scale)))
+        scores = hood.spread(asked) + hood.slots(offered)
+        scores = jnp.maximum(scores, 0.2 * scores) + MASKED * (hood.weight == 0)[..., None]
+        peak = hood.peak(jax.lax.stop_gradient(scores).max(0))
+        odds = hood.weight[..., None] * jnp.exp(scores - hood.spread(peak))
+        total = hood.total(odds.sum(0))
+        return odds / hood.spread(total + (total == 0))  # only padding has no weight at all
 
     def _per_head(self, z: Array, vectors: Array) -> Array:
         """Each head's dot product, as one matrix product: faster than many short sums."""
@@ -64,10 +56,8 @@ class NeighbourMean(nn.Module):
 
     @nn.compact
     def __call__(self, table: Array, hood: Neighbourhood) -> Array:
-        weights = hood.weight[..., None]
-        received = sum(w * slot for w, slot in zip(weights, hood.slots(table), strict=True))
-        mean = hood.total(received) / (hood.total(weights.sum(0)) + 1)
-        both = jnp.concatenate([hood.own(table), mean], axis=1)
+        own, size = hood.own(table), jnp.maximum(hood.total(hood.weight.sum(0)), 1)
+        both = jnp.hstack([own, (hood.pool(table, hood.weight) - own) / size[:, None]])
         return nn.relu(nn.Dense(self.width, use_bias=False)(both))
 
 
@@ -103,20 +93,23 @@ class GAT(StaticBackbone):
         self.second = GraphAttention(1, self.config.width)
 
     def embed(self, table: Array, hoods: tuple[Any, Any], key: PRNGKeyArray | None) -> Array:
-        hidden = nn.elu(self.first(dropout(key, 1, table, self.config.dropout), hoods[0]))
+        hidden = self.first(dropout(key, 1, table, self.config.dropout), hoods[0])
+        # ELU. On a CPU, the expm1 of `nn.elu` is a library call per element.
+        hidden = jnp.maximum(hidden, 0) + jnp.exp(jnp.minimum(hidden, 0)) - 1
         return self.second(dropout(key, 2, hidden, self.config.dropout), hoods[1])
 
-    def attention(self, table: Array, hood: Neighbourhood) -> tuple[Array, list[Array]]:
+    def attention(self, table: Array, hood: Neighbourhood) -> Array:
         """The first layer's weights."""
         return self.first.attention(table, hood)
 
 
 class GraphSAGE(StaticBackbone):
-    """Hamilton et al., 2017, in the form that ContinualGNN uses: it has no dropout."""
+    """Hamilton et al., 2017, in the form that ContinualGNN uses."""
 
     def setup(self) -> None:
         self.first = NeighbourMean(self.config.width)
         self.second = NeighbourMean(self.config.width)
 
     def embed(self, table: Array, hoods: tuple[Any, Any], key: PRNGKeyArray | None) -> Array:
+        table = dropout(key, 1, table, self.config.feature_dropout)
         return self.second(self.first(table, hoods[0]), hoods[1])

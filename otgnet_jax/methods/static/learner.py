@@ -49,7 +49,8 @@ class StaticLearner(Learner):
         self._counted = with_period(self._counted, task)
         training, full = _graphs(self._counted, task.history)
         stored = self.config.nodes_per_class * fit_classes(capacity, task.history)
-        steps.fit_steps(capacity, min(len(task.fresh) + stored, full.shape[0]), self.rows)
+        trained = min(len(task.fresh) + stored, full.shape[0])
+        capacity.fit("static_steps", steps.count_steps(trained, self.rows))
         neighbour_lists(training, capacity)
         two_hops(full, task.validation, capacity, VALIDATION)
         whole_graph(full, capacity)
@@ -63,7 +64,7 @@ class StaticLearner(Learner):
         edges = with_period(old_edges, task)
         training, full = _graphs(edges, history)
         network = self.network(fit_classes(capacity, history))
-        params = _initial_params(network, max(history.features.shape[1], 1), init_key)
+        params = initial_params(network, max(history.features.shape[1], 1), init_key)
         kept = self.strategy.init(params, network.classes)
         if memory:
             params, kept = grow_like((params, kept), (memory["params"], memory["strategy"]))
@@ -120,7 +121,7 @@ def _graphs(edges: Edges, history: History) -> tuple[csr_array, csr_array]:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _initial_params(network: StaticBackbone, features: int, key: jax.Array) -> Any:
+def initial_params(network: StaticBackbone, features: int, key: jax.Array) -> Any:
     """Shapes are traced on one target with one neighbour at each hop."""
-    hoods = Sample(np.ones((1, 2))), Sample(np.ones((1, 1)))
+    hoods = Sample(np.ones((2, 2))), Sample(np.ones((2, 1)))
     return network.init(key, np.zeros((4, features)), hoods, np.zeros(network.classes))["params"]

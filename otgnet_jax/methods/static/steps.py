@@ -30,17 +30,16 @@ def batch_rows(batch_size: int) -> int:
     return min(batch_size + batch_size % 2, MAX_ROWS)
 
 
-def fit_steps(capacity: Capacity, nodes: int, rows: int) -> int:
-    """Room to pass over `nodes` in half of each batch."""
-    return capacity.fit("static_steps", max(-(-2 * nodes // rows), MIN_STEPS))
+def count_steps(nodes: int, rows: int) -> int:
+    return max(-(-nodes // rows), MIN_STEPS)
 
 
 def shuffle(groups: list[Group], rows: int, capacity: Capacity, rng: np.random.Generator) -> Epoch:
-    """Each group cycles through its nodes in a random order until all have had a turn."""
-    share, most = rows // len(groups), max(len(group.nodes) for group in groups)
-    steps = max(-(-most // share), MIN_STEPS)
+    """A row per node or more. Each group fills its share by cycling through a random order."""
+    steps = count_steps(sum(len(group.nodes) for group in groups), rows)
+    share = rows // len(groups)
     parts = [np.resize(rng.permutation(group.nodes), (steps, share)) for group in groups]
-    nodes = pad_rows(np.hstack(parts, dtype=np.int32), fit_steps(capacity, most, rows))
+    nodes = pad_rows(np.hstack(parts, dtype=np.int32), capacity.fit("static_steps", steps))
     weight = np.repeat([group.weight / share for group in groups], share)
     return Epoch(nodes, weight.astype(np.float32), np.int32(steps))
 

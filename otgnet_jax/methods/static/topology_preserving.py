@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
+from otgnet_jax.methods.ewc import consolidate
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.static.model import Exact, Model
 from otgnet_jax.methods.static.strategy import Group, Plan, StaticStrategy, weighted_distance
@@ -22,11 +23,14 @@ FRESH = "static_fresh"  # the name of its capacities
 
 
 class TopologyPreserving(StaticStrategy):
-    """Needs a backbone with an `attention` method. It stores no nodes."""
+    """Needs a backbone with an `attention` method. It stores no nodes.
+
+    Its memory has the form of EWC's, with the summed importance in place of the Fisher.
+    """
 
     def init(self, params: Any, classes: int) -> Memory:
         zeros = jax.tree.map(np.zeros_like, params)
-        return {"anchor": zeros, "importance": zeros}
+        return {"anchor": zeros, "fisher": zeros}
 
     def reserve(self, graph: csr_array, task: Task, capacity: Capacity) -> None:
         two_hops(graph, task.fresh, capacity, FRESH)
@@ -37,7 +41,7 @@ class TopologyPreserving(StaticStrategy):
         return Plan((Group(task.fresh),), memory)
 
     def penalty(self, params: Any, gradient: Any, constants: Any) -> Array:
-        penalty = weighted_distance(params, constants["anchor"], constants["importance"])
+        penalty = weighted_distance(params, constants["anchor"], constants["fisher"])
         if self.config.twp_beta:
             size = sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(gradient))
             penalty += self.config.twp_beta * size
@@ -48,25 +52,14 @@ class TopologyPreserving(StaticStrategy):
             return Learned(memory, {})
         network, params = model.network, model.params
         fresh = model.exact(task.fresh, task.history.label, FRESH)
-        hood, nodes = whole_graph(model.graph, model.capacity), model.graph.shape[0]
+        hood = whole_graph(model.graph, model.capacity)
         gradients = (
             loss_gradient(network, params, fresh),
-            attention_gradient(network, params, fresh.features, hood, nodes),
+            attention_gradient(network, params, fresh.features, hood),
         )
         weight = self.config.twp_weight
         importance = jax.tree.map(lambda a, b: weight * (a**2 + b**2), *jax.device_get(gradients))
-        return Learned(with_anchor(memory, params, importance), {})
-
-
-def with_anchor(memory: Memory, params: Any, importance: Any) -> Memory:
-    """A sum of weighted squared distances is one such distance, to the anchors' weighted mean."""
-
-    def shift(anchor: np.ndarray, param: np.ndarray, new: np.ndarray, total: np.ndarray) -> Any:
-        return anchor + (param - anchor) * (new / np.where(total > 0, total, 1))
-
-    total = jax.tree.map(np.add, memory["importance"], importance)
-    anchor = jax.tree.map(shift, memory["anchor"], params, importance, total)
-    return {"anchor": anchor, "importance": total}
+        return Learned(consolidate(memory, importance, params), {})
 
 
 @partial(jax.jit, static_argnums=0)
@@ -76,13 +69,10 @@ def loss_gradient(network: StaticBackbone, params: Any, nodes: Exact) -> Any:
     return masked_mean(class_loss(logits, nodes.labels, nodes.class_task, per_task), nodes.real)
 
 
-def attention_norm(
-    network: StaticBackbone, params: Any, features: Array, hood: Bands, nodes: int
-) -> Array:
-    """‖A‖₂ over every edge, self-loop and head. Targets past `nodes` are padding."""
+def attention_norm(network: StaticBackbone, params: Any, features: Array, hood: Bands) -> Array:
+    """‖A‖₂ over every edge, self-loop and head."""
     weights: Any = network.apply({"params": params}, features, hood, method="attention")
-    own = jnp.where(jnp.arange(len(hood.targets))[:, None] < nodes, weights[0], 0)
-    return jnp.sqrt((own**2).sum() + sum(slot**2 for slot in weights[1]).sum())
+    return jnp.sqrt((weights**2).sum())
 
 
 attention_gradient = jax.jit(jax.grad(attention_norm, argnums=1), static_argnums=0)
