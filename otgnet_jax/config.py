@@ -31,6 +31,7 @@ class Config:
     learning_rate: float | None = None  # None: the method's own
     halve_rate_every: int = 100
     weight_decay: float = 0.0
+    average_weights: bool = True
 
     # Network
     width: int = 100
@@ -110,6 +111,7 @@ class Config:
 _LOOP_SETTINGS = (
     *("method", "seed", "split_seed", "classes_per_task", "periods", "tasks"),
     *("epochs", "patience", "learning_rate", "halve_rate_every", "bottleneck_rate"),
+    *("weight_decay", "average_weights"),
 )
 _CHOICES = {"influence_target": ("train", "val"), "er_selection": ("mean", "coverage")}
 _MAY_BE_ZERO = (
@@ -151,6 +153,7 @@ _PAPER: dict[str, Any] = {
     "feature_dropout": 0.0,
     "state_dropout": 0.0,
     "weight_decay": 0.0,
+    "average_weights": False,
     "patience": 100,
     "halve_rate_every": 100,
     "bottleneck_rate": 0.005,

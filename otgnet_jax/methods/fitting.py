@@ -22,6 +22,8 @@ _ADAM = optax.scale_by_adam()
 class Trainee(NamedTuple):
     params: Any
     moments: Any
+    mean: Any  # of the parameters over this epoch's steps
+    steps: Any
 
 
 class Rates(NamedTuple):
@@ -47,7 +49,10 @@ def descend(trainee: Trainee, grads: Any, rates: Rates, side_networks: tuple[str
         decay = rates.decay * param if param.ndim > 1 else 0
         return param - rates.main * (step + decay)
 
-    return Trainee(jax.tree.map_with_path(move, trainee.params, steps), moments)
+    params, count = jax.tree.map_with_path(move, trainee.params, steps), trainee.steps + 1
+    return Trainee(
+        params, moments, optax.incremental_update(params, trainee.mean, 1 / count), count
+    )
 
 
 def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task: bool) -> Array:
@@ -59,7 +64,7 @@ def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task
 
 @jax.jit
 def new_trainee(params: Any) -> Trainee:
-    return Trainee(params, _ADAM.init(params))
+    return Trainee(params, _ADAM.init(params), params, jnp.float32(0))
 
 
 def fit(
@@ -83,12 +88,15 @@ def fit(
         rates = Rates(*np.array([rate, config.bottleneck_rate, config.weight_decay], np.float32))
 
         watch = Stopwatch()
+        trainee = trainee._replace(steps=np.float32(0))
         trainee, means = train_epoch(trainee, rates, jax.random.fold_in(key, epoch))
         terms = {name: float(mean) for name, mean in means.items()}
         seconds = {"train_seconds": watch.working()}
 
         watch = Stopwatch()
-        validation, extra = validate(trainee.params)
+        # Batches come in time order, so the last step's parameters favour the last events.
+        params = trainee.mean if config.average_weights else trainee.params
+        validation, extra = validate(params)
         count, right, loss = np.asarray(validation.totals).tolist()
         seconds["validate_seconds"] = watch.working()
 
@@ -101,7 +109,7 @@ def fit(
             terms |= {"val_accuracy": 100 * right / count, "val_loss": loss / count}
         record({"task": task, "epoch": epoch} | terms | seconds)
         if (right, -loss) >= best_merit:
-            best, best_merit, best_epoch = (trainee.params, extra), (right, -loss), epoch
+            best, best_merit, best_epoch = (params, extra), (right, -loss), epoch
         elif epoch - best_epoch >= config.patience:
             break
     return best

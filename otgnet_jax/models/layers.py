@@ -56,9 +56,8 @@ def masked_softmax(scores: Float[Array, "... n"], present: Bool[Array, "... n"])
 def weighted_rows(
     table: Float[Array, "rows dim"], index: Int[Array, "... n"], weights: Float[Array, "... n"]
 ) -> Float[Array, "... dim"]:
-    """Σ_j weights_j · table[index_j], slot by slot so that it fuses into one pass."""
-    terms = [weights[..., j, None] * rows(table, index[..., j]) for j in range(index.shape[-1])]
-    return sum(terms[1:], terms[0])
+    """Σ_j weights_j · table[index_j]."""
+    return jnp.einsum("...n,...nd->...d", weights, rows(table, index))
 
 
 def cross_entropy(logits: Float[Array, "rows classes"], labels: Int[Array, " rows"]) -> Array:

@@ -4,14 +4,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.queries import Hop, Queries, Reach
 from otgnet_jax.models import noise
 from otgnet_jax.models.backbone import Backbone, Nodes
 from otgnet_jax.models.bottleneck import Bottleneck
-from otgnet_jax.models.layers import TimeCode, class_layer, masked_softmax, rows, weighted_rows
+from otgnet_jax.models.layers import TimeCode, class_layer, masked_softmax, rows
 
 BOTTLENECK_ROWS = 128  # sampled from each batch's distinct nodes
 DROPOUT_SALT, SAMPLE_SALT, STATE_SALT = range(3)
@@ -42,25 +42,33 @@ class NeighbourAttention(nn.Module):
     def key_score(self, h: Array) -> Array:
         return h @ (self.key @ self.vector[1])
 
-    def __call__(self, scores: Array, sent: Array, hop: Hop) -> Array:
-        """`scores` is query_score + key_score for each slot; `hop.nodes` indexes `sent`."""
+    def __call__(self, scores: Array, sent: Float[Array, "queries n dim"], hop: Hop) -> Array:
+        """`scores` is query_score + key_score for each neighbour."""
+        sent = sent.reshape(*scores.shape, -1)
         code = self.time_code(hop.ages)
-        scores = scores + (code * (self.time_key @ self.vector[1])).sum(-1)
+        scores = scores + code @ (self.time_key @ self.vector[1])
         weights = masked_softmax(nn.leaky_relu(scores, 0.2), hop.present)
-        mean_code = (weights[..., None] * code).sum(-2)
-        return weighted_rows(sent, hop.nodes, weights) @ self.key + mean_code @ self.time_key
+        mean_sent, mean_code = (jnp.einsum("qn,qnd->qd", weights, part) for part in (sent, code))
+        return mean_sent @ self.key + mean_code @ self.time_key
+
+
+class Sent(NamedTuple):
+    """What a node sends, and its share of the attention score."""
+
+    vector: Array
+    key_score: Array
 
 
 class Codes(NamedTuple):
     state: Array
     label: Array  # what the gate sees: a training label, else the pseudo-label
     query_score: Array
-    sent: Array  # [nodes, channels, dim]: x, then what other classes receive
-    key_score: Array  # [nodes, channels]
+    x: Sent
+    z: Sent | None = None  # what other classes receive
 
 
 class Ungated(Backbone):
-    """Every neighbour sends x. The gated backbones change `channels` and `message`."""
+    """Every neighbour sends x. The gated backbones change `encode` and `message`."""
 
     @property
     def reach(self) -> Reach:
@@ -75,7 +83,8 @@ class Ungated(Backbone):
         self.embed_features = nn.Dense(config.width)
         self.embed_state = nn.Dense(config.width, use_bias=False)
         self.attention = NeighbourAttention(config.width, config.time_width)
-        self.update = nn.Dense(config.width)
+        self.update_state = nn.Dense(config.width)
+        self.update_message = nn.Dense(config.width, use_bias=False)
         self.head_state = nn.Dense(config.head_width)
         self.head_features = nn.Dense(config.head_width, use_bias=False)
         self.head = class_layer(self.classes)
@@ -83,24 +92,24 @@ class Ungated(Backbone):
     def project(self, features: Array) -> Array:
         return self.embed_features(features)
 
-    def channels(self, x: Array) -> Array:
-        return x[:, None]
+    def embed(self, projected: Array, state: Array) -> Array:
+        return projected + self.embed_state(state)
 
     def encode(self, projected: Array, nodes: Nodes) -> Codes:
-        x = projected + self.embed_state(nodes.state)
-        sent = self.channels(x)
+        x = self.embed(projected, nodes.state)
         label = jnp.where(nodes.label >= 0, nodes.label, nodes.guess)
-        scores = self.attention.query_score(x), self.attention.key_score(sent)
-        return Codes(nodes.state, label, scores[0], sent, scores[1])
+        return Codes(nodes.state, label, self.attention.query_score(x), self.send(x))
 
-    def attend(self, codes: Codes, centre: Array, hop: Hop, channel: Any = 0) -> Array:
-        slot = hop.nodes * codes.sent.shape[1] + channel
-        scores = rows(codes.query_score, centre)[:, None] + rows(codes.key_score.ravel(), slot)
-        sent = codes.sent.reshape(-1, self.config.width)
-        return self.attention(scores, sent, hop._replace(nodes=slot))
+    def send(self, vector: Array) -> Sent:
+        return Sent(vector, self.attention.key_score(vector))
+
+    def attend(self, codes: Codes, centre: Array, hop: Hop, sent: Sent) -> Array:
+        scores = rows(codes.query_score, centre)[:, None] + sent.key_score
+        return self.attention(scores, sent.vector, hop)
 
     def message(self, codes: Codes, queries: Queries) -> Array:
-        return self.attend(codes, queries.centre, queries.hops[0])
+        hop = queries.hops[0]
+        return self.attend(codes, queries.centre, hop, _received(codes.x, hop))
 
     def propagate(
         self, codes: Codes, queries: Queries, key: PRNGKeyArray | None
@@ -110,7 +119,7 @@ class Ungated(Backbone):
             theirs = rows(message, jnp.arange(len(message)) + queries.partner)
             message = jnp.tanh(jnp.concatenate([message, theirs], axis=-1))
         state = rows(codes.state, queries.centre)
-        state = jnp.tanh(self.update(jnp.concatenate([state, message], axis=-1)))
+        state = jnp.tanh(self.update_state(state) + self.update_message(message))
         return state, state
 
     def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
@@ -128,7 +137,9 @@ class SameClassOnly(Ungated):
     def message(self, codes: Codes, queries: Queries) -> Array:
         hop = queries.hops[0]
         same = same_class(codes, queries.centre[:, None], hop.nodes)
-        return self.attend(codes, queries.centre, hop._replace(present=hop.present & same))
+        return self.attend(
+            codes, queries.centre, hop._replace(present=hop.present & same), _received(codes.x, hop)
+        )
 
 
 class OTGNet(Ungated):
@@ -140,12 +151,19 @@ class OTGNet(Ungated):
         super().setup()
         self.bottleneck = Bottleneck(self.config.width, self.classes)
 
-    def channels(self, x: Array) -> Array:
-        return jnp.stack([x, self.bottleneck(x)], axis=1)
+    def encode(self, projected: Array, nodes: Nodes) -> Codes:
+        codes = super().encode(projected, nodes)
+        return codes._replace(z=self.send(self.bottleneck(codes.x.vector)))
 
     def message(self, codes: Codes, queries: Queries) -> Array:
         centre, hop = queries.centre, queries.hops[0]
-        message = self.attend(codes, centre, hop, ~same_class(codes, centre[:, None], hop.nodes))
+        same = same_class(codes, centre[:, None], hop.nodes)
+        x, z = _received(codes.x, hop), _received(codes.z, hop)
+        sent = Sent(
+            jnp.where(same[..., None], x.vector, z.vector),
+            jnp.where(same, x.key_score, z.key_score),
+        )
+        message = self.attend(codes, centre, hop, sent)
         if not self.config.filter_messages:
             return message
         unfiltered = same_class(codes, centre, queries.other) | (centre == queries.other)
@@ -158,8 +176,12 @@ class OTGNet(Ungated):
         # One draw per stratum, so rows repeat only in a batch with too few nodes.
         picks = (jnp.arange(BOTTLENECK_ROWS) + draws) / BOTTLENECK_ROWS * batch.size
         picks = jnp.clip(picks.astype(jnp.int32), 0, jnp.maximum(batch.size - 1, 0))
-        x = rows(codes.sent, picks)[:, 0]
+        x = rows(codes.x.vector, picks)
         return self.bottleneck.terms(x, rows(nodes.label, picks), self.config.beta)
+
+
+def _received(sent: Any, hop: Hop) -> Sent:
+    return Sent(*(rows(column, hop.nodes) for column in sent))
 
 
 def same_class(codes: Codes, one: Array, two: Array) -> Array:
