@@ -84,7 +84,7 @@ class RidgeLearner(Learner):
         """By validation AP. The weights are then scaled, so that their softmax is calibrated."""
         moments, sizes = memory["moments"], _task_sizes(history.label, history)
         # Each task's rows weigh 1 in all; γ is meant for rows that weigh 1 on average.
-        row_weight = max(np.count_nonzero(sizes), 1) / max(sizes.sum(), 1)
+        row_weight = 1 / sizes[sizes > 0].mean() if sizes.any() else 1.0
         factorise = partial(closed_form.factorise, moments["gram"])
         fits = [closed_form.solve(factorise(p * row_weight), moments["cross"]) for p in PENALTIES]
         nodes = np.flatnonzero(history.val_label != NO_LABEL)

@@ -1,0 +1,13 @@
+"""`otgnet-plus`: experts that cannot forget, combined by a few weights fitted on replayed nodes."""
+
+from otgnet_jax.methods.learner import Method
+from otgnet_jax.methods.plus.learner import Parts, PlusLearner
+
+METHOD = Method(
+    backbone=None,
+    strategy=Parts(),
+    summary="closed-form experts on features, neighbours and timing; the most accurate",
+    learner=PlusLearner,
+)
+
+__all__ = ["METHOD", "Parts"]
