@@ -4,8 +4,10 @@ import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 import psutil
 
@@ -23,30 +25,27 @@ def run_locally(jobs: Sequence[Job], workers: int, ended: Callable[[Run], None])
     queue, workers = deque(jobs), min(workers, len(jobs))
     most_bytes = min(MOST_BYTES, psutil.virtual_memory().total / 2 / max(workers, 1))
     slots = [Slot(cores, most_bytes) for cores in core_shares(workers)]
-    others = set(multiprocessing.active_children())
-    running: dict[Future, Slot] = {}
+    running: dict[Any, Slot] = {}
 
     def feed(slot: Slot) -> None:
         if not slot.runs and queue:
             slot.take(queue.popleft())
         if slot.runs:
-            running[slot.submit()] = slot
+            running[slot.start_run()] = slot
         else:
-            slot.close()
+            slot.stop()
 
     try:
         for slot in slots:
             feed(slot)
         while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                slot = running.pop(future)
-                ended(slot.collect(future))
+            for answered in wait(list(running)):
+                slot = running.pop(answered)
+                ended(slot.end_run())
                 feed(slot)
     finally:
-        for child in set(multiprocessing.active_children()) - others:
-            child.kill()  # safe at any moment: a run goes on from its last checkpoint
         for slot in slots:
-            slot.close()
+            slot.stop()
 
 
 def core_shares(workers: int) -> list[list[int] | None]:
@@ -67,38 +66,44 @@ class Slot:
     def __init__(self, cores: list[int] | None, most_bytes: float) -> None:
         self.runs: deque[Run] = deque()
         self._cores, self._most_bytes = cores, most_bytes
-        self._process: ProcessPoolExecutor | None = None
+        self._process: BaseProcess | None = None
         self._plugins: tuple = ()
         self._jobs = self._bytes = 0
 
     def take(self, job: Job) -> None:
         worn = self._jobs >= MOST_JOBS or self._bytes > self._most_bytes
         if worn or job[0].plugins != self._plugins:
-            self.close()
+            self.stop()
         self.runs.extend(job)
         self._plugins = job[0].plugins
         self._jobs += 1
 
-    def submit(self) -> Future:
-        self._process = self._process or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), worker.start, (self._cores,)
-        )
-        try:
-            return self._process.submit(worker.perform, self.runs[0])
-        except BrokenProcessPool:  # it was killed between two runs
-            self.close()
-            return self.submit()
+    def start_run(self) -> Connection:
+        """Gives the pipe that becomes readable when the run ends."""
+        if self._process is None:
+            context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
+            self._pipe, theirs = context.Pipe()
+            process = context.Process(target=worker.serve, args=(theirs, self._cores))
+            with theirs:
+                process.start()
+            self._process = process
+        with suppress(ConnectionError):  # a dead process shows in `end_run`
+            self._pipe.send(self.runs[0])
+        return self._pipe
 
-    def collect(self, future: Future) -> Run:
+    def end_run(self) -> Run:
         run = self.runs.popleft()
-        if (error := future.exception()) is None:
-            self._bytes = future.result()
-        else:
-            run.fail("its process died, perhaps for want of memory", repr(error))
-            self.close()
+        try:
+            self._bytes = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            run.fail("its process died, perhaps for want of memory")
+            self.stop()
         return run
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Safe at any moment: a run goes on from its last checkpoint."""
         if self._process:
-            self._process.shutdown()
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
         self._process, self._jobs, self._bytes = None, 0, 0

@@ -1,6 +1,5 @@
 """Turns data and settings into runs, and the unfinished runs into jobs."""
 
-import json
 import re
 import statistics
 from collections import defaultdict
@@ -9,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from experiments.tables.identity import code_hash, digest
-from experiments.tables.runs import Job, Run, Source, working_seconds
+from experiments.tables.runs import Job, Run, Source, read_result, working_seconds
 from otgnet_jax.cli.options import prepare
 from otgnet_jax.config import Config
 from otgnet_jax.data.load import load
@@ -96,7 +95,7 @@ def file_name(text: str) -> str:
 def _expected_seconds(job: Job) -> float:
     """From earlier runs of the method on this graph, whatever their settings."""
     files = job[0].folder.parent.glob(f"*/{RESULT}")
-    if earlier := [working_seconds(json.loads(file.read_bytes())) or 0 for file in files]:
+    if earlier := [working_seconds(read_result(file)) or 0 for file in files]:
         return len(job) * statistics.median(earlier)
     return _SECONDS_PER_EVENT_AND_EPOCH * sum(run.source.events * run.config.epochs for run in job)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from otgnet_jax.config import Config
+from otgnet_jax.errors import InputError
 from otgnet_jax.runs.folder import RESULT
 
 
@@ -42,7 +43,7 @@ class Run:
         return self.folder.with_name(f"{self.folder.name}.error.txt")
 
     def result(self) -> dict[str, Any] | None:
-        return json.loads((self.folder / RESULT).read_bytes()) if self.finished else None
+        return read_result(self.folder / RESULT) if self.finished else None
 
     def fail(self, cause: str, details: str = "") -> None:
         self.error_file.parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +58,13 @@ class Run:
 
 # The runs of one method on one graph. They share a process, and so their compiled code.
 Job = list[Run]
+
+
+def read_result(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError:
+        raise InputError(f"{file}: is damaged; delete it, and it is made again") from None
 
 
 def working_seconds(result: dict[str, Any]) -> float | None:

@@ -1,5 +1,6 @@
 """Runs jobs on Slurm, through submitit."""
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ def run_on_slurm(
     except ImportError:
         raise InputError('--slurm needs submitit: pip install ".[slurm]"') from None
 
+    logging.getLogger("submitit").handlers.clear()  # they write to standard output
     allocations = [Allocation(jobs[at : at + workers]) for at in range(0, len(jobs), workers)]
     try:
         executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)

@@ -23,7 +23,9 @@ class Trial(NamedTuple):
     def score(self) -> float | None:
         """None unless every run has one: a mean over fewer graphs would not be comparable."""
         results = [run.result() for run in self.runs]
-        scores = [result and result["validation"]["class_incremental"]["ap"] for result in results]
+        scores: list[Any] = [
+            result and result["validation"]["class_incremental"]["ap"] for result in results
+        ]
         return None if None in scores else mean(scores)
 
 

@@ -5,7 +5,9 @@ import os
 import signal
 import threading
 import traceback
+from contextlib import suppress
 from functools import cache, lru_cache
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
@@ -16,18 +18,24 @@ from experiments.tables.runs import Run, Source
 from otgnet_jax.cli.options import prepare
 
 
-def start(cores: list[int] | None) -> None:
-    """`cores` is this worker's share of the machine, or None if it has all of it."""
+def serve(parent: Connection, cores: list[int] | None) -> None:
+    """Answers each run with the bytes now held. `cores` is None for the whole machine."""
     if cores:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves GPU memory
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent stops its workers
+    # Ctrl-C and Slurm's notice of a time limit are for the parent, which stops its workers.
+    for number in {signal.SIGINT, getattr(signal, "SIGUSR2", signal.SIGINT)}:
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            perform(parent.recv())
+            parent.send(psutil.Process().memory_info().rss)
 
 
-def perform(run: Run) -> int:
-    """Finishes a run or records why not. Gives the bytes that this process now holds."""
+def perform(run: Run) -> None:
+    """Finishes a run, or records why not."""
     try:
         if _load_code(run.device, run.plugins) != run.code_hash:
             raise otg.InputError("the code changed after the command started")
@@ -35,7 +43,6 @@ def perform(run: Run) -> int:
         otg.run(graph, run.config, out=run.folder, resume=True)
     except Exception as error:
         run.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
-    return psutil.Process().memory_info().rss
 
 
 @cache
