@@ -98,3 +98,15 @@ def test_no_features_tiny_classes_no_buffer_and_a_head_per_task():
     config = configure("continual-gnn", per_task_heads=True, classes_per_task=2, buffer_nodes=0)
     curves = otg.run(graph, config).checkpoint.log[0]["curves"]
     assert curves[-1]["loss"] < 0.5 * curves[0]["loss"]  # the hub differs by its degree alone
+
+
+def test_an_update_can_outgrow_the_room_for_classes(graph):
+    first = otg.run(graph, configure("continual-gnn"))
+    ids, labels = np.array([f"new {i}" for i in range(30)]), np.arange(30) % 3
+    times, features = np.full(27, graph.time.max() + 1), 3 * np.eye(16)[labels]
+    names = [f"late {label}" for label in labels]
+    more = otg.TemporalGraph.from_arrays(ids[3:], ids[:-3], times, names, features, node_ids=ids)
+    updated = otg.update(first, replace(more, feature_recipe=graph.feature_recipe))
+    assert len(updated.hidden.classes) == 9
+    assert updated.task_incremental.matrix[-1][-1] == 100
+    assert updated.task_incremental.ap > 80
