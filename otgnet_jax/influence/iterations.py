@@ -69,23 +69,26 @@ def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration
 
 def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
     def step(_: PyTree, state: State) -> State:
-        direction = state.memory
+        direction, squared_length, steepest = state.memory
         product = operator(direction)
         curvature = trees.vdot(direction, product)
-        broken = curvature <= 0 if require_definite else curvature == 0
-        length = jnp.where(broken, 0, state.residual**2 / curvature)
-        r = trees.add(state.r, product, -length)
+        bend = curvature / squared_length
+        steepest = jnp.maximum(steepest, jnp.abs(bend))
+        # Along a flat direction the step would be unbounded.
+        flat = 1e-3 * jnp.finfo(bend.dtype).eps * steepest
+        broken = (bend if require_definite else jnp.abs(bend)) <= flat
+        stride = jnp.where(broken, 0, state.residual**2 / curvature)
+        r = trees.add(state.r, product, -stride)
         residual = trees.norm(r)
-        return State(
-            x=trees.add(state.x, direction, length),
-            r=r,
-            residual=residual,
-            steps=state.steps + 1,
-            diverged=broken,
-            memory=trees.add(r, direction, (residual / state.residual) ** 2),
-        )
+        kept = (residual / state.residual) ** 2
+        memory = trees.add(r, direction, kept), residual**2 + kept**2 * squared_length, steepest
+        x = trees.add(state.x, direction, stride)
+        return State(x, r, residual, state.steps + 1, broken, memory)
 
-    return Iteration(lambda b: b, step, tracks_true_residual=False)
+    def memory(b: PyTree) -> tuple[PyTree, Array, Array]:
+        return b, trees.vdot(b, b), jnp.zeros((), trees.dtype(b))
+
+    return Iteration(memory, step, tracks_true_residual=False)
 
 
 def stochastic_lissa(

@@ -96,7 +96,7 @@ def test_memory_does_not_grow_with_the_examples():
             return influence.hvp(loss, params, data, params, check=False)
 
         params = {"hidden": jnp.ones((3, 500)), "out": jnp.ones(500)}
-        lowered = jax.jit(product).lower(jax.ShapeDtypeStruct((count, 3), float), params)
+        lowered = jax.jit(product).lower(jax.ShapeDtypeStruct((count, 3), np.float32), params)
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(1_000_000) < 1.5 * scratch(20_000)

@@ -44,6 +44,7 @@ def test_lissa_reports_a_bad_scale(scale, status, message):
 def test_success_is_never_wrong(solver, entries):
     solution = attempt(diagonal(*entries), solver=solver)
     residual = np.linalg.norm(1 - np.array(entries) * np.float64(solution.value)) / np.sqrt(2)
+    assert np.isfinite(solution.value).all() and solution.status != Status.NOT_FINITE
     assert solution.converged == (residual <= 1e-3)
     np.testing.assert_allclose(solution.residual, residual, rtol=1e-3, atol=1e-6)
 
