@@ -15,7 +15,7 @@ from otgnet_jax.methods import closed_form
 from otgnet_jax.methods.learner import Memory
 
 FEATURE_LIMIT = 2048
-PENALTY = 0.25
+PENALTY = 0.5
 SHRINKAGE = 0.1  # of the pooled covariance towards a sphere, however many nodes there are
 
 
