@@ -65,17 +65,19 @@ class Distilling(NodeReplay):
         return Plan(task.fresh, stored["nodes"][:, 0], replay_targets(stored, share), constants)
 
     def batch_loss(self, step: Step, constants: Any) -> Array:
-        losses = self.row_losses(step, step.rerun(constants["teacher"]).logits, constants)
-        return constants["batch_weight"] * masked_mean(losses, step.scored)
+        step, imitation = self.compared(step, step.rerun(constants["teacher"]).logits, constants)
+        terms = super().batch_loss(step, constants), masked_mean(imitation, step.scored)
+        return constants["batch_weight"] * constants["mix"] @ jnp.stack(terms)
 
     def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array:
-        return self.row_losses(step, targets["logits"], constants) @ targets["weight"]
+        step, imitation = self.compared(step, targets["logits"], constants)
+        return constants["mix"] @ jnp.stack([self.class_loss(step), imitation]) @ targets["weight"]
 
-    def row_losses(self, step: Step, taught: Array, constants: Any) -> Array:
+    def compared(self, step: Step, taught: Array, constants: Any) -> tuple[Step, Array]:
+        """The step with corrected logits, and each row's KD."""
         logits, taught = (self.corrected(each, constants) for each in (step.output.logits, taught))
-        fit, imitate = constants["mix"]
-        imitation = distillation_loss(logits, taught, constants["old"])
-        return fit * self.class_loss(step, logits) + imitate * imitation
+        step = step._replace(output=step.output._replace(logits=logits))
+        return step, distillation_loss(logits, taught, constants["old"])
 
     def refilled(self, stored: Buffer, model: Snapshot, task: Task) -> tuple[Buffer, Output]:
         """Herds into the free slots and records every row's logits anew. Gives the readouts too."""

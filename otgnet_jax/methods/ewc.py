@@ -44,7 +44,7 @@ class EWC(Strategy):
             lambda param, weight, anchor: (weight * (param - anchor) ** 2).sum(),
             *(params, memory["fisher"], memory["anchor"]),
         )
-        return self.config.ewc_weight / 2 * sum(jax.tree.leaves(terms))
+        return self.config.ewc_weight / 2 * jax.tree.reduce(jnp.add, terms)
 
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
         nodes = host_rng(key).permutation(task.fresh)[:FISHER_NODES]

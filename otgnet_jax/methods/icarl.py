@@ -11,6 +11,7 @@ from otgnet_jax.methods.distillation import Distilling
 from otgnet_jax.methods.herding import unit_rows
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.snapshot import Snapshot
+from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import MASKED
 
@@ -22,7 +23,7 @@ class ICaRL(Distilling):
     def init(self, params: Any, classes: int) -> Memory:
         return super().init(params, classes) | {"means": np.zeros((classes, 0), np.float32)}
 
-    def plan(self, memory: Memory, task: Task) -> Any:
+    def plan(self, memory: Memory, task: Task) -> Plan:
         # The means play no part in training, and their width is unknown before the first task.
         return super().plan(memory | {"means": None}, task)
 

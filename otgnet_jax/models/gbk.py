@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -11,7 +10,7 @@ from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.queries import Queries
 from otgnet_jax.models.backbone import Nodes
 from otgnet_jax.models.layers import masked_mean, rows
-from otgnet_jax.models.otgnet import Ungated
+from otgnet_jax.models.otgnet import Sent, Ungated
 
 GATE_WIDTH = 16
 
@@ -19,9 +18,8 @@ GATE_WIDTH = 16
 class Codes(NamedTuple):
     state: Array
     query_score: Array
-    same: Array  # W_s x
-    different: Array  # W_d x
-    key_score: Array  # [nodes, 2] of those two
+    same: Sent  # W_s x
+    different: Sent  # W_d x
     gate_centre: Array  # the gate's first layer, split between its two inputs
     gate_neighbour: Array
 
@@ -38,24 +36,24 @@ class GBK(Ungated):
         self.gate = nn.Dense(1)
 
     def encode(self, projected: Array, nodes: Nodes) -> Any:
-        x = projected + self.embed_state(nodes.state)
-        same, different = self.same(x), self.different(x)
-        key_score = jnp.stack([self.attention.key_score(sent) for sent in (same, different)], -1)
+        x = self.embed(projected, nodes.state)
+        kernels = self.send(self.same(x)), self.send(self.different(x))
         halves = self.gate_centre(x), self.gate_neighbour(x)
-        query_score = self.attention.query_score(x)
-        return Codes(nodes.state, query_score, same, different, key_score, *halves)
+        return Codes(nodes.state, self.attention.query_score(x), *kernels, *halves)
 
     def gate_logits(self, codes: Codes, queries: Queries) -> Float[Array, "queries n"]:
         own = rows(codes.gate_centre, queries.centre)[:, None]
         return self.gate(nn.relu(own + rows(codes.gate_neighbour, queries.hops[0].nodes)))[..., 0]
 
     def message(self, codes: Any, queries: Queries) -> Array:
-        hop, gate = queries.hops[0], nn.sigmoid(self.gate_logits(codes, queries))[..., None]
-        sent = gate * rows(codes.same, hop.nodes) + (1 - gate) * rows(codes.different, hop.nodes)
-        scores = (jnp.concatenate([gate, 1 - gate], -1) * rows(codes.key_score, hop.nodes)).sum(-1)
-        scores += rows(codes.query_score, queries.centre)[:, None]
-        slots = jnp.arange(hop.nodes.size).reshape(hop.nodes.shape)
-        return self.attention(scores, sent.reshape(slots.size, -1), hop._replace(nodes=slots))
+        hop, gate = queries.hops[0], nn.sigmoid(self.gate_logits(codes, queries))
+
+        def blend(same: Array, different: Array) -> Array:
+            share = gate if same.ndim == 1 else gate[..., None]
+            return share * rows(same, hop.nodes) + (1 - share) * rows(different, hop.nodes)
+
+        sent = Sent(*map(blend, codes.same, codes.different))
+        return self.attend(codes, queries.centre, hop, sent)
 
     def auxiliary(
         self, codes: Codes, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray

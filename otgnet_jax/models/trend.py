@@ -87,7 +87,9 @@ class TREND(Baseline):
         if self.config.layers > 1:
             own, neighbours = second_layer_inputs(nn.relu(hidden), queries)
             weights = decay_weights(decay, queries.hops[0])
-            hidden = self.own[1](own) + self.history[1]((weights[..., None] * neighbours).sum(1))
+            hidden = self.own[1](own) + self.history[1](
+                jnp.einsum("qn,qnd->qd", weights, neighbours)
+            )
         return hidden, hidden[:, :0]
 
     def auxiliary(
