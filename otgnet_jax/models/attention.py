@@ -32,12 +32,11 @@ class EventAttention(nn.Module):
         )
         w_out = self.param("out", nn.initializers.lecun_normal(), (self.heads, size, self.width))
 
-        def attend(head: int) -> Array:
-            probe = query @ (w_query[head] @ w_key[head].T * size**-0.5)
-            weights = masked_softmax((probe[:, None] * events).sum(-1), present)
-            return (weights[..., None] * events).sum(1) @ (w_value[head] @ w_out[head])
-
-        return sum(map(attend, range(1, self.heads)), attend(0))
+        match = jnp.einsum("hak,hbk->ahb", w_query, w_key).reshape(dim, -1) * size**-0.5
+        probes = (query @ match).reshape(-1, self.heads, dim)
+        weights = masked_softmax(jnp.einsum("qhd,qnd->qhn", probes, events), present[:, None])
+        means = jnp.einsum("qhn,qnd->qhd", weights, events).reshape(len(query), -1)
+        return means @ (w_value @ w_out).reshape(-1, self.width)
 
 
 def with_code(vectors: Float[Array, "... dim"], code: Float[Array, "... time"]) -> Array:
