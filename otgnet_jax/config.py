@@ -32,6 +32,7 @@ class Config:
     halve_rate_every: int = 100
     weight_decay: float = 0.0
     average_weights: bool = True
+    balance_classes: bool = False
 
     # Network
     width: int = 100
@@ -53,6 +54,7 @@ class Config:
     triads: int = 10
     candidates: int = 1000
     gamma: float = 20.0
+    radius_percentile: float = 20.0
     rho: float = 0.5
     influence_target: str = "train"
     buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
@@ -67,9 +69,9 @@ class Config:
     er_selection: str = "mean"
     er_radius: float = 0.5
     twp_weight: float = 1e4
-    twp_beta: float = 0.01
+    twp_beta: float = 0.0
     detect_share: float = 0.8
-    consolidation_weight: float = 80.0
+    consolidation_weight: float = 10.0
     ridge_features: int = 1024
 
     def __post_init__(self) -> None:
@@ -128,6 +130,7 @@ _BELOW = {
     "state_dropout": 1,
     "candidates": 20_001,
     "layers": 3,
+    "radius_percentile": 100,
 }
 
 
@@ -161,6 +164,7 @@ _PAPER: dict[str, Any] = {
     "triads": 10,
     "candidates": 1000,
     "gamma": 20.0,
+    "radius_percentile": 20.0,
     "rho": 0.5,
     "influence_target": "train",
     "per_task_heads": True,

@@ -55,3 +55,15 @@ def best_per_group(group: np.ndarray, score: np.ndarray, quota: np.ndarray | int
     group = group[order]
     rank = np.arange(len(order)) - np.searchsorted(group, group)
     return order[rank < (quota[group] if isinstance(quota, np.ndarray) else quota)]
+
+
+def spread_per_group(group: np.ndarray, score: np.ndarray, quota: np.ndarray) -> np.ndarray:
+    """Rows at evenly spaced ranks of score in each group, in the order of `best_per_group`."""
+    order = best_per_group(group, score, len(group))
+    sizes = np.bincount(group, minlength=len(quota))
+    counts = np.minimum(quota, sizes)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    place = np.arange(len(owner)) - np.searchsorted(owner, owner) + 0.5
+    return order[
+        (sizes.cumsum() - sizes)[owner] + (place * sizes[owner] / counts[owner]).astype(int)
+    ]

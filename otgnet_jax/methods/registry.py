@@ -4,6 +4,7 @@ import difflib
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
+from otgnet_jax.methods import plus
 from otgnet_jax.methods.bic import BiC
 from otgnet_jax.methods.derpp import DERPP
 from otgnet_jax.methods.ewc import EWC
@@ -36,6 +37,7 @@ from otgnet_jax.models.trend import TREND
 # Each learning rate is the choice of `python -m experiments.tune`.
 METHODS: dict[str, Method] = {
     "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
+    "otgnet-plus": plus.METHOD,
     "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 3e-3),
     "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 3e-3),
     "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 3e-3),

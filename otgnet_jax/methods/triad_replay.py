@@ -46,7 +46,8 @@ class TriadReplay(Strategy):
         stored = buffer.take(stored, np.argsort(stored["kind"] == SINGLE, kind="stable"))
         counts = np.bincount(stored["kind"], minlength=3)
         # The paper's form: the two kinds' means are added, then divided by the closed triads.
-        link = self.rho / np.maximum(counts * max(counts[CLOSED], 1), 1)
+        # Where few triads close, that divisor would blow the term up, so the open ones stand in.
+        link = self.rho / np.maximum(counts * counts[[CLOSED, OPEN]].max(), 1)
         link[SINGLE] = 0
         present = stored["nodes"] != NOBODY
         kind = stored["kind"][np.nonzero(present)[0]]
@@ -90,7 +91,7 @@ class TriadReplay(Strategy):
                     stored = buffer.join(stored, chosen)
 
         spare = np.setdiff1d(task.fresh, stored["nodes"])
-        spare = spare[buffer.best_per_group(label[spare], scores[spare], free(stored))]
+        spare = spare[buffer.spread_per_group(label[spare], scores[spare], free(stored))]
         stored = buffer.join(stored, buffer.entries(spare, label[spare], SINGLE, scores[spare]))
         order = np.lexsort((stored["kind"], stored["label"]))
         return Learned({"buffer": buffer.take(stored, order)}, notes)
@@ -123,6 +124,7 @@ class TriadReplay(Strategy):
             self.config.triads,
             pad_rows(candidates["score"], capacity),
             self.gamma,
+            percentile=self.config.radius_percentile,
             rescale=False,
             valid=np.arange(capacity) < count,
         )
