@@ -63,11 +63,12 @@ def held_out(result: otg.Result, part: int) -> tuple[np.ndarray, np.ndarray]:
     return result.hidden.probabilities[rows], catalogue.truth[catalogue.split == part]
 
 
-def calibration_error(result: otg.Result) -> float:
+def overconfidence(result: otg.Result) -> np.ndarray:
+    """Each confidence bin's signed part of the expected calibration error, in percent."""
     probabilities, truth = held_out(result, TEST)
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
     bins = np.ceil(confidence * CALIBRATION_BINS).astype(int)
-    return 100 * np.abs(np.bincount(bins, confidence - right)).sum() / len(truth)
+    return 100 * np.bincount(bins, confidence - right, CALIBRATION_BINS + 1) / len(truth)
 
 
 def novelty_auroc(graph: otg.TemporalGraph, config: otg.Config, new_only: bool) -> float:
@@ -102,12 +103,17 @@ def novelty_auroc(graph: otg.TemporalGraph, config: otg.Config, new_only: bool) 
 
 @cache
 def measure(graph: Callable, method: str, seed: int, split: int, **settings: Any) -> np.ndarray:
-    """Class-incremental AP and AF, task-incremental AP, and the calibration error."""
+    """Class-incremental AP and AF, task-incremental AP, calibration error, and then its parts."""
     config = otg.Config(method=method, seed=seed, split_seed=split, **settings)
     result = otg.run(graph(seed), config)
-    headline = result.class_incremental
-    figures = headline.ap, headline.af, result.task_incremental.ap, calibration_error(result)
-    return np.array(figures, float)
+    headline, parts = result.class_incremental, overconfidence(result)
+    figures = headline.ap, headline.af, result.task_incremental.ap, np.abs(parts).sum()
+    return np.array([*figures, *parts], float)
+
+
+def pooled_error(runs: np.ndarray) -> str:
+    """Over all runs' test nodes together. In a few hundred nodes, chance alone adds points."""
+    return f"{np.abs(runs[:, 4:].mean(axis=0)).sum():.1f}"
 
 
 def accuracy(real: Graphs, seeds: range) -> None:
@@ -116,20 +122,19 @@ def accuracy(real: Graphs, seeds: range) -> None:
         for method in ("ridge", PLUS):
             runs = np.array([measure(graph, method, seed, 0) for seed in seeds])
             splits = [measure(graph, method, seed, seed)[0] for seed in seeds]
-            row(name, method, *map(spread, runs.T), spread(splits))
+            row(name, method, *map(spread, runs.T[:4]), spread(splits))
 
 
 def families(real: Graphs, seeds: range) -> None:
-    header("Family", "ridge", PLUS, "ECE", "ridge, demo size", f"{PLUS}, demo size")
+    header("Family", "ridge", PLUS, "ridge, demo size", f"{PLUS}, demo size", "ECE")
     for name, graph in FAMILIES.items():
         small = partial(graph, nodes=900, events=6000)
-        ridge, ours, *others = (
+        runs = [
             np.array([measure(each, method, seed, seed) for seed in seeds])
             for each in (graph, small)
             for method in ("ridge", PLUS)
-        )
-        columns = ridge[:, 0], ours[:, 0], ours[:, 3], *(runs[:, 0] for runs in others)
-        row(name, *map(spread, columns))
+        ]
+        row(name, *(spread(each[:, 0]) for each in runs), pooled_error(runs[1]))
 
 
 def unknown(real: Graphs, seeds: range) -> None:
@@ -159,6 +164,7 @@ def ablation(real: Graphs, seeds: range) -> None:
         f"without {name}": plus.Parts(experts=tuple(e for e in experts if e != name))
         for name in experts
     } | {
+        "without balance": plus.Parts(balance=1),
         "without messages": plus.Parts(messages=False),
         "without second neighbours": plus.Parts(second_neighbours=False),
     }
@@ -167,8 +173,10 @@ def ablation(real: Graphs, seeds: range) -> None:
         cells = []
         for graph in graphs.values():
             source = partial(without_validation, graph) if unvalidated else graph
-            means = np.mean([measure(source, method, s, s, **settings) for s in seeds], axis=0)
-            cells.append(f"{means[0]:.1f} / {means[2]:.1f} / {means[3]:.1f}")
+            runs = np.array([measure(source, method, s, s, **settings) for s in seeds])
+            cells.append(
+                f"{runs[:, 0].mean():.1f} / {runs[:, 2].mean():.1f} / {pooled_error(runs)}"
+            )
         row(title, *cells)
 
     header("AP / task-incremental AP / ECE", *graphs)

@@ -15,6 +15,7 @@ from otgnet_jax.methods import closed_form
 from otgnet_jax.methods.learner import Memory
 
 FEATURE_LIMIT = 2048
+RANDOM_PER_FEATURE = 24
 PENALTY = 0.5
 SHRINKAGE = 0.1  # of the pooled covariance towards a sphere, however many nodes there are
 
@@ -27,7 +28,7 @@ class Content(NamedTuple):
 
 
 def start(width: int, random_features: int, rng: np.random.Generator) -> Memory:
-    shape = 1 + min(width, FEATURE_LIMIT), random_features if width else 0
+    shape = 1 + min(width, FEATURE_LIMIT), min(RANDOM_PER_FEATURE * width, random_features)
     return {"directions": rng.standard_normal(shape, np.float32), "label": np.zeros(0, np.int32)}
 
 
@@ -48,7 +49,7 @@ def learn(memory: Memory, task: Task) -> tuple[Memory, np.ndarray]:
     factor = closed_form.factorise(moments["gram"], PENALTY)
     solved = {"weights": closed_form.solve(factor, moments["cross"])}
     solved |= _discriminant(moments, len(directions))
-    return memory | solved | {"moments": moments, "label": history.label}, factor
+    return memory | solved | {"moments": moments, "label": history.label}, factor.astype(np.float32)
 
 
 def class_sizes(memory: Memory) -> np.ndarray:

@@ -32,10 +32,11 @@ class Parts:
     """What an ablation may leave out."""
 
     experts: tuple[str, ...] = tuple(DEFAULT_WEIGHTS)
-    random_features: int = 2048
+    random_features: int = 3072  # at most
     second_neighbours: bool = True
     messages: bool = True
     rounds: int = 3
+    balance: float = 2.0  # the most that a task's odds are raised or lowered for its size
 
 
 class PlusLearner(Learner):
@@ -77,7 +78,8 @@ class PlusLearner(Learner):
             logits = self._round(direct, messages, logits) @ weights
         rows = np.searchsorted(members, nodes)
         signs = novelty.signs(logits[rows], distance[rows], history.label_counts[nodes])
-        return Scores(logits[rows], logits[rows], novelty.unknown(memory["known"], signs))
+        logits = logits[rows] + self._balance(memory, history)
+        return Scores(logits, logits, novelty.unknown(memory["known"], signs))
 
     def buffer(self, memory: Memory) -> Memory:
         return memory["buffer"]
@@ -157,6 +159,13 @@ class PlusLearner(Learner):
             columns, distance[part] = consult(self.parts.experts, memory, history, nodes[part])
             logits[part] = columns @ memory["weights"]
         return logits, distance
+
+    def _balance(self, memory: Memory, history: History) -> np.ndarray:
+        """AP counts every task alike, so a small task's classes get better odds, within bounds."""
+        sizes = np.bincount(history.class_task, content.class_sizes(memory["content"]))
+        relative = (sizes + 1) / (sizes[np.unique(history.class_task)].mean() + 1)
+        bounded = relative.clip(1 / self.parts.balance, self.parts.balance)
+        return -np.log(bounded[history.class_task], dtype=np.float32)
 
     def _round(self, direct: np.ndarray, messages: Messages, logits: np.ndarray) -> np.ndarray:
         second = messages.second * self.parts.second_neighbours
