@@ -25,26 +25,25 @@ class Config:
     tasks: int | None = None
 
     # Training
-    epochs: int = 12
-    patience: int = 4
-    batch_size: int = 300
+    epochs: int = 24
+    patience: int = 8
+    batch_size: int = 600
     learning_rate: float | None = None  # None: the method's own
     halve_rate_every: int = 100
-    weight_decay: float = 0.0
+    weight_decay: float = 0.3
     average_weights: bool = True
-    balance_classes: bool = False
 
     # Network
-    width: int = 100
-    neighbours: int = 5
+    width: int = 48
+    neighbours: int = 6
     time_width: int = 5
-    head_width: int = 128
+    head_width: int = 256
     dropout: float = 0.5
-    feature_dropout: float = 0.0
-    state_dropout: float = 0.0
+    feature_noise: float = 0.5
+    state_dropout: float = 0.7
     per_task_heads: bool = False
     both_ends: bool = False
-    filter_messages: bool = False
+    filter_messages: bool = True
 
     # Bottleneck
     beta: float = 0.3
@@ -53,17 +52,17 @@ class Config:
     # Replay
     triads: int = 10
     candidates: int = 1000
-    gamma: float = 20.0
-    radius_percentile: float = 20.0
-    rho: float = 0.5
-    influence_target: str = "train"
+    gamma: float = 200.0
+    radius_percentile: float = 10.0
+    rho: float = 0.1
+    influence_target: str = "val"
     buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
 
     # Comparison methods
     layers: int = 1
     attention_heads: int = 2
     gate_weight: float = 1.0
-    ewc_weight: float = 100.0
+    ewc_weight: float = 1000.0
     derpp_alpha: float = 0.1
     derpp_beta: float = 0.5
     er_selection: str = "mean"
@@ -119,14 +118,13 @@ _CHOICES = {"influence_target": ("train", "val"), "er_selection": ("mean", "cove
 _MAY_BE_ZERO = (
     *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
     *("weight_decay", "gate_weight", "ewc_weight", "derpp_alpha", "derpp_beta", "twp_weight"),
-    *("feature_dropout", "state_dropout"),
+    *("feature_noise", "state_dropout"),
     *("twp_beta", "detect_share", "consolidation_weight", "ridge_features"),
 )
 _BELOW = {
     "seed": 2**32,
     "split_seed": 2**32,
     "dropout": 1,
-    "feature_dropout": 1,
     "state_dropout": 1,
     "candidates": 20_001,
     "layers": 3,
@@ -153,7 +151,7 @@ _PAPER: dict[str, Any] = {
     "time_width": 5,
     "head_width": 128,
     "dropout": 0.5,
-    "feature_dropout": 0.0,
+    "feature_noise": 0.0,
     "state_dropout": 0.0,
     "weight_decay": 0.0,
     "average_weights": False,

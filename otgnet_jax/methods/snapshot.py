@@ -34,7 +34,11 @@ class Snapshot(NamedTuple):
 
     def rows(self, nodes: np.ndarray) -> Nodes:
         history = self.history
-        columns = self.state, history.features, history.label, history.guess, history.degree
+        # A layer needs an input, so without features every node has the same one.
+        features = (
+            history.features if history.features.size else np.ones((len(self.state), 1), "f4")
+        )
+        columns = self.state, features, history.label, history.guess, history.degree
         return Nodes(*(column[nodes] for column in columns))
 
     def batches(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -55,11 +54,7 @@ class Strategy:
         return Plan(task.fresh)
 
     def batch_loss(self, step: Step, constants: Any) -> Array:
-        if not self.config.balance_classes:
-            return masked_mean(self.class_loss(step), step.scored)
-        members = jax.nn.one_hot(step.label, len(step.class_task)) * step.scored[:, None]
-        counts = members.sum(axis=0)
-        return masked_mean(self.class_loss(step) @ members / jnp.maximum(counts, 1), counts > 0)
+        return masked_mean(self.class_loss(step), step.scored)
 
     def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array:
         """The share of some replayed rows; shares are added up. Padding has zero targets."""

@@ -92,7 +92,7 @@ class Backbone(nn.Module):
         auxiliary: bool = False,
     ) -> Output:
         """`nodes` holds the rows of `batch.nodes`; `class_task` is -1 for an unseen class."""
-        features = noise.dropout(key, FEATURE_SALT, nodes.features, self.config.feature_dropout)
+        features = noise.jitter(key, FEATURE_SALT, nodes.features, self.config.feature_noise)
         codes = self.encode(self.project(features), nodes)
         embedding, state = self.propagate(codes, batch.queries, key)
         logits = self.classify(embedding, rows(features, batch.queries.centre), key)

@@ -26,6 +26,13 @@ def dropout(key: PRNGKeyArray | None, salt: int, x: Array, rate: float) -> Array
     return jnp.where(uniform(key, salt, x.shape) >= rate, x / (1 - rate), 0)
 
 
+def jitter(key: PRNGKeyArray | None, salt: int, x: Array, deviation: float) -> Array:
+    """Adds centred uniform noise. Without a key this is the identity."""
+    if key is None or deviation == 0:
+        return x
+    return x + (uniform(key, salt, x.shape) - 0.5) * (deviation * math.sqrt(12))
+
+
 def _mix(bits: Array) -> Array:
     """MurmurHash3's finaliser."""
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)

@@ -44,7 +44,6 @@ class NeighbourAttention(nn.Module):
 
     def __call__(self, scores: Array, sent: Float[Array, "queries n dim"], hop: Hop) -> Array:
         """`scores` is query_score + key_score for each neighbour."""
-        sent = sent.reshape(*scores.shape, -1)
         code = self.time_code(hop.ages)
         scores = scores + code @ (self.time_key @ self.vector[1])
         weights = masked_softmax(nn.leaky_relu(scores, 0.2), hop.present)
@@ -124,6 +123,7 @@ class Ungated(Backbone):
 
     def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
         if key is not None and self.config.state_dropout:
+            # In training the gate knows the true label, so the state gives the class away.
             embedding *= (
                 noise.uniform(key, STATE_SALT, (len(embedding), 1)) >= self.config.state_dropout
             )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from otgnet_jax.config import Config
 from otgnet_jax.models.layers import MASKED, class_layer
 from otgnet_jax.models.neighbourhoods import Neighbourhood
-from otgnet_jax.models.noise import dropout
+from otgnet_jax.models.noise import dropout, jitter
 
 HIDDEN_HEADS, HIDDEN_UNITS = 8, 8  # of GAT's first layer
 
@@ -111,5 +111,5 @@ class GraphSAGE(StaticBackbone):
         self.second = NeighbourMean(self.config.width)
 
     def embed(self, table: Array, hoods: tuple[Any, Any], key: PRNGKeyArray | None) -> Array:
-        table = dropout(key, 1, table, self.config.feature_dropout)
+        table = jitter(key, 1, table, self.config.feature_noise)
         return self.second(self.first(table, hoods[0]), hoods[1])
