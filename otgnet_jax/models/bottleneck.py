@@ -6,10 +6,9 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, Int
 
-from otgnet_jax.models.layers import class_layer, cross_entropy, masked_mean
-
 CRITIC_WIDTH = 32
 CRITIC_RANGE = 10.0
+CLASS_CRITIC_SHARPNESS = 10.0
 
 
 class Encoder(nn.Module):
@@ -19,25 +18,25 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
-        return jnp.tanh(nn.Dense(self.width)(nn.relu(nn.Dense(self.width)(x))))
+        hidden = nn.relu(nn.Dense(self.width, name="hidden")(x))
+        return jnp.tanh(nn.Dense(self.width, name="output")(hidden))
 
 
 class ClassCritic(nn.Module):
-    """q(y|z), a softmax classifier: gives its own loss and CLUB's bound on I(Z;Y)."""
+    """q(y|z), a softmax over distances to the classes' means: gives CLUB's bound on I(Z;Y).
+
+    The means are the maximum-likelihood fit to the rows at hand. A q trained by gradient steps
+    lags behind E, which then learns to mislead it while z still gives the class away.
+    """
 
     classes: int
 
-    @nn.compact
-    def __call__(self, z: Float[Array, "rows dim"], labels: Int[Array, " rows"]) -> tuple:
-        layer = class_layer(self.classes)
-        known = labels >= 0
-        targets = jax.nn.one_hot(labels, self.classes)
-        prior = targets.sum(0) / jnp.maximum(known.sum(), 1)
-        logits = layer(stop_gradient(z))
-        fit = masked_mean(cross_entropy(jnp.where(prior > 0, logits, -1e9), labels), known)
-        # The softmax's normaliser and the bias cancel between CLUB's two terms.
-        evidence = z @ stop_gradient(layer.variables["params"]["kernel"])
-        return fit, masked_mean((evidence * (targets - prior)).sum(-1), known)
+    def __call__(self, z: Float[Array, "rows dim"], labels: Int[Array, " rows"]) -> Array:
+        members, known = jax.nn.one_hot(labels, self.classes), (labels >= 0)[:, None]
+        z = (z - (z * known).sum(0) / jnp.maximum(known.sum(), 1)) * known
+        # All else cancels between CLUB's two terms: what is left is the variance between classes.
+        between = ((members.T @ z) ** 2 / jnp.maximum(members.sum(0), 1)[:, None]).sum()
+        return CLASS_CRITIC_SHARPNESS * between / ((z**2).sum() + 1e-3)
 
 
 class ContentCritic(nn.Module):
@@ -68,10 +67,9 @@ class Bottleneck(nn.Module):
     def terms(self, x: Array, labels: Array, beta: float) -> dict[str, Array]:
         x = stop_gradient(x)
         z = self.encoder(x)
-        fit, club = self.class_critic(z, labels)
+        club = self.class_critic(z, labels)
         mine = self.content_critic(x, z)
-        # Information is never negative: below zero, E would only be misleading a stale q.
-        return {"loss": fit + nn.relu(club) - beta * mine, "club": club, "mine": mine}
+        return {"loss": club - beta * mine, "club": club, "mine": mine}
 
 
 def _unit(vectors: Array) -> Array:

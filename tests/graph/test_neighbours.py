@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
+from tests import small
+
+
+def slow_neighbours(events, node, before, depth):
+    found = []
+    for src, dst, time in zip(*events, strict=True):
+        for own, other in ((src, dst), (dst, src)):
+            if own == node and time < before:
+                found.append((other, time))
+    return found[::-1][:depth]
+
+
+def pairs(latest, row):
+    return [
+        (n, t) for n, t in zip(latest.nodes[row], latest.times[row], strict=True) if n != NOBODY
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_equals_a_scan_of_all_periods(seed):
+    rng = np.random.default_rng(seed)
+    events = Events(*rng.integers(0, 12, (2, 90)), np.sort(rng.integers(-20, 20, 90)))
+    table = Latest.empty(13, 4)
+    for start, stop in ((-20, -5), (-5, -5), (-5, 8), (8, 20)):
+        index = NeighbourIndex(table, events.take((events.time >= start) & (events.time < stop)))
+        nodes, times = rng.integers(0, 13, 40), rng.integers(start, stop + 1, 40)
+        found, table = index.before(nodes, times), index.updated()
+        for row, (node, time) in enumerate(zip(nodes, times, strict=True)):
+            assert pairs(found, row) == slow_neighbours(events, node, time, 4)
+            assert pairs(table, node) == slow_neighbours(events, node, stop, 4)
+
+
+@pytest.mark.parametrize("origin", [0, 1_700_000_000, 1_700_000_000_000_000_000])
+@pytest.mark.parametrize("count", [3, 6])
+def test_only_strictly_earlier_events(origin, count):
+    others = np.arange(1, count + 1)
+    index = NeighbourIndex(Latest.empty(7, 5), Events(0 * others, others, origin + others))
+    assert pairs(index.before(np.array([0]), np.array([origin + 2])), 0) == [(1, origin + 1)]
+
+
+def test_a_hub_keeps_its_early_history():
+    times = np.arange(1, 101)
+    index = NeighbourIndex(Latest.empty(101, 5), Events(0 * times, times, times))
+    found = index.before(np.array([0, 0]), np.array([10, 1]))
+    assert found.times[0].tolist() == [9, 8, 7, 6, 5]
+    assert pairs(found, 1) == []
+
+
+def test_a_stored_event_after_the_query_is_not_returned():
+    stored = NeighbourIndex(
+        Latest.empty(4, 3), Events(*np.array([[0, 0], [1, 2], [1, 9]]))
+    ).updated()
+    index = NeighbourIndex(stored, Events(*np.array([[0], [3], [4]])))
+    assert pairs(index.before(np.array([0]), np.array([5])), 0) == [(3, 4), (1, 1)]
+
+
+def test_pseudo_labels_count_training_nodes_over_all_periods():
+    first = small.task_of([(3, 0, 1), (3, 1, 2), (4, 3, 3)], [1, 0, 1, -1, -1], held_out=[3])
+    assert first.history.guess[3:].tolist() == [0, -1]  # a tie goes to the earliest class
+    second = small.task_of([(2, 3, 4)], [1, 0, 1, -1, -1], before=first, held_out=[3])
+    assert second.history.guess[3:].tolist() == [1, -1]
+    assert len(second.training.events.time) == 0

@@ -1,0 +1,93 @@
+"""Small graphs and settings that many tests share, so that they also share compiled code."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+
+import otgnet_jax as otg
+from otgnet_jax.data.graph import SPLIT_NAMES
+from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.graph.history import Period, open_task
+from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.runs.catalogue import arrivals, schedule_for
+
+SETTINGS = {
+    **{"width": 16, "head_width": 16, "neighbours": 3, "batch_size": 100},
+    **{"epochs": 4, "triads": 3, "candidates": 50, "learning_rate": 0.01},
+}
+CONFIG = otg.Config(**SETTINGS)
+FLAGS = [f"--set={name}={value}" for name, value in SETTINGS.items()]
+
+
+def frames():
+    """Edges, nodes with the split given, and features, of a stream of three tasks."""
+    graph = otg.synthesize(nodes=360, events=2400, features=8, labelled=0.9, seed=1)
+    split = schedule_for(graph, CONFIG).split
+    ids = graph.node_ids
+    edges = pd.DataFrame({"src": ids[graph.src], "dst": ids[graph.dst], "time": graph.time})
+    nodes = pd.DataFrame(
+        {
+            "node": ids,
+            "label": np.array([*graph.class_names, ""])[graph.labels],
+            "split": np.array([*SPLIT_NAMES[:3], ""])[split],
+        }
+    )
+    return edges, nodes, graph.features
+
+
+def graph():
+    return otg.TemporalGraph.from_frames(*frames())
+
+
+def tasks(graph, config=CONFIG):
+    history = None
+    for index, (_, period) in enumerate(arrivals(graph, schedule_for(graph, config))):
+        task = open_task(index, history, period, config.neighbours)
+        history = task.history
+        yield task
+
+
+def task_of(events, label, neighbours=3, before=None, held_out=(), features=None):
+    """One period from (src, dst, time) rows and each node's training label."""
+    label = np.array(label, np.int32)
+    new = len(label) - (len(before.history.label) if before else 0)
+    if features is None:
+        features = np.random.default_rng(0).normal(size=(new, 8)).astype(np.float32)
+    period = Period(
+        Events(*np.array(events, np.int64).reshape(-1, 3).T),
+        features,
+        label,
+        np.full(len(label), -1, np.int32),
+        np.isin(np.arange(len(label)), held_out),
+        np.zeros(label.max() + 1, np.int32),
+    )
+    return open_task(
+        before.index + 1 if before else 0, before and before.history, period, neighbours
+    )
+
+
+def untrained(task, config=CONFIG):
+    """A learner and its model, with no parameter left at zero."""
+    import jax
+
+    learner = make_learner(config)
+    model, kept = learner.start(None, task, Capacity(), learner.keys(task)[0])
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda x: np.asarray(x) + 0.1 * rng.normal(size=x.shape).astype(np.float32), model.params
+    )
+    return learner, model._replace(params=params), kept
+
+
+def command(*words):
+    return [sys.executable, "-m", "otgnet_jax", *map(str, words)]
+
+
+def otgnet(*words, cwd=None, **environment):
+    return subprocess.run(
+        command(*words), cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
