@@ -39,7 +39,7 @@ class Config:
     time_width: int = 5
     head_width: int = 256
     dropout: float = 0.5
-    feature_noise: float = 0.5
+    feature_noise: float = 0.6
     state_dropout: float = 0.7
     per_task_heads: bool = False
     both_ends: bool = False

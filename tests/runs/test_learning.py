@@ -1,5 +1,7 @@
 """The parts of the method do what they are there for."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import otgnet_jax as otg
+from otgnet_jax.data.graph import TRAIN
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods.fitting import Validation, fit
 from otgnet_jax.methods.registry import make_learner
@@ -35,6 +38,7 @@ def test_fine_tuning_forgets_and_replay_does_not():
 
 def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
     graph = otg.synthesize(nodes=1500, events=12000, tasks=1, features=16, homophily=0.5)
+    graph = replace(graph, split=np.full_like(graph.split, TRAIN))  # so that all epochs count
     config = otg.Config(method="otgnet-no-triad", batch_size=200)
     last = otg.run(graph, config).checkpoint
     model = make_learner(config).snapshot(last.memory, last.history)
