@@ -4,10 +4,7 @@ Each piece of work is timed once, in a fresh process with its imports, beside it
 """
 
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from experiments.benchmarks.measure import Row
+from experiments.benchmarks.measure import Row, in_fresh_process
 
 _BLOCK = 500_000
 _IMPORTS = """
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.load import load
 from otgnet_jax.data.synth import synthesize
-"""
-# getrusage would count the memory of the process that started this one.
-_PEAK = """
-from pathlib import Path
-status = Path("/proc/self/status")
-print(status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else "nan")
 """
 
 
@@ -92,12 +83,8 @@ def graph_rows(events: int) -> list[Row]:
 
 
 def _measure(work: str, code: str, folder: str) -> Row:
-    checkout = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})"
-    command = [sys.executable, "-c", checkout + _IMPORTS + code + _PEAK]
-    start = time.perf_counter()
-    kibibytes = subprocess.check_output(command, cwd=folder, text=True)
-    seconds = time.perf_counter() - start
-    return Row(work, seconds, note=f"peak memory {float(kibibytes) * 1024 / 1e9:.2f} GB")
+    seconds, memory = in_fresh_process(_IMPORTS + code, folder)
+    return Row(work, seconds, note=memory)
 
 
 def _log_block(rng: np.random.Generator, count: int, users: int, items: int) -> pa.Table:

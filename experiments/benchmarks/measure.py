@@ -1,14 +1,25 @@
 """What all benchmarks share: the row they report, and timing side by side."""
 
 import importlib
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import jax
+
+# getrusage would count the memory of the process that started this one.
+_PEAK = """
+from pathlib import Path
+status = Path("/proc/self/status")
+print(status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else "nan")
+"""
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,26 @@ def side_by_side(works: Mapping[str, Callable[[], Any]], repeats: int = 5) -> di
         for name, work in works.items():
             warm[name].append(time_once(work)[0])
     return {name: Timing(statistics.median(warm[name]), *first[name]) for name in works}
+
+
+def in_fresh_process(code: str, folder: str | Path, **environment: str) -> tuple[float, str]:
+    """The seconds that Python code takes with its imports, and a note of its peak memory."""
+    checkout = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
+    command = [sys.executable, "-c", checkout + code + _PEAK]
+    start = time.perf_counter()
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return seconds, f"peak memory {float(done.stdout.split()[-1]) * 1024 / 1e9:.2f} GB"
+
+
+def command_code(*words: object) -> str:
+    """Python code that runs an `otgnet` command."""
+    arguments = [str(word) for word in words]
+    return f"from otgnet_jax.cli import app\napp({arguments!r}, standalone_mode=False)"
 
 
 def import_peer(module: str) -> ModuleType | None:

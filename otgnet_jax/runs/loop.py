@@ -49,7 +49,7 @@ def run(
         if last and len(last.log) > tasks:
             raise InputError(f"{out}: has learned {len(last.log)} tasks, more than --tasks {tasks}")
         monitor.begin(last.log if last else [], tasks, config.epochs)
-        capacity = last.capacity if last else _reserve(graph, schedule, config)
+        capacity = last.capacity if last else reserve(graph, schedule, config)
         for arrival in islice(arrivals(graph, schedule), len(last.log) if last else 0, tasks):
             last = keep(learn_period(config, source, capacity, last, arrival, monitor))
             capacity = last.capacity
@@ -163,7 +163,7 @@ def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -
     return found
 
 
-def _reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacity:
+def reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacity:
     """Counts what every task will need. No feature is read, and nothing is learned."""
     learner, capacity, history = make_learner(config), Capacity(), None
     bare = replace(graph, features=graph.features[:, :0])

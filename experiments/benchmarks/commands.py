@@ -1,0 +1,54 @@
+"""Each command in a fresh process, with an empty compilation cache and then a full one."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import otgnet_jax as otg
+from experiments.benchmarks.measure import Row, command_code, in_fresh_process
+from otgnet_jax.runs.machine import CACHE_VARIABLE
+
+
+def rows(data: list[Path]) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for words in (["--help"], ["methods"], ["inspect", "demo"]):
+            seconds, memory = in_fresh_process(command_code(*words), scratch)
+            yield Row(f"otgnet {' '.join(words)}", seconds, note=memory)
+    for source in ["demo", *(str(path.resolve()) for path in data)]:
+        for method in ("otgnet", "otgnet-plus"):
+            with tempfile.TemporaryDirectory() as scratch:
+                yield from _monthly_job(source, method, Path(scratch))
+
+
+def _monthly_job(source: str, method: str, scratch: Path) -> Iterator[Row]:
+    """A run on the first four fifths of the events; then a prediction and an update on the rest."""
+    graph = otg.load(source)
+    cut = len(graph.time) * 4 // 5
+    edges = pd.DataFrame(
+        {"src": graph.node_ids[graph.src], "dst": graph.node_ids[graph.dst], "time": graph.time}
+    )
+    names = np.array([*graph.class_names, ""])
+    nodes = pd.DataFrame({"node": graph.node_ids, "label": names[graph.labels]})
+    arrived = max(graph.src[:cut].max(), graph.dst[:cut].max()) + 1
+    for name, events, rows in (
+        ("earlier", slice(cut), slice(arrived)),
+        ("later", slice(cut, None), slice(arrived, None)),
+    ):
+        part = edges[events], nodes[rows], graph.features[rows]
+        otg.save(otg.TemporalGraph.from_frames(*part, partial=name == "later"), scratch / name)
+
+    for words in (
+        ["run", "earlier", "--method", method],
+        ["predict", "run-0", "later"],
+        ["update", "run-0", "later"],
+    ):
+        cache = {CACHE_VARIABLE: str(scratch / f"cache-{words[0]}")}
+        (cold, _), (warm, memory) = (
+            in_fresh_process(command_code(*words, "--out", f"{words[0]}-{turn}"), scratch, **cache)
+            for turn in range(2)
+        )
+        work = f"{Path(source).name}, {method}: {words[0]}"
+        yield Row(work, warm, note=f"cold {cold:.1f} s; {memory}")

@@ -1,0 +1,33 @@
+"""Checkpoints that released versions wrote must open in every later one.
+
+Never rewrite a folder under `fixtures`; add one for a new format. Each holds a run on the first two
+tasks of the small synthetic graph.
+"""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import otgnet_jax as otg
+from otgnet_jax.runs import checkpoint
+
+FIXTURES = sorted((Path(__file__).parent / "fixtures").iterdir())
+
+
+@pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
+def test_a_stored_run_opens_whole_and_goes_on(folder):
+    result = otg.Result(checkpoint.load(folder), {})
+    for name, table in (("predictions", result.predictions), ("triads", result.triads)):
+        text = dict.fromkeys(("node", "s", "p", "q"), str)
+        stored = pd.read_csv(folder / f"{name}.csv", dtype=text, keep_default_na=False)
+        pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-2)
+    stored = json.loads((folder / "result.json").read_text())
+    assert result.class_incremental._asdict() == stored["class_incremental"]
+
+    later = otg.TemporalGraph.from_arrays(
+        ["a"], ["b"], [10**9], ["new", None], [[1.0] * 8] * 2, node_ids=["a", "b"], partial=True
+    )
+    assert "b" in set(otg.predict(folder, later).table.node)
+    assert otg.update(folder, later, epochs=1).hidden.classes[-1] == "new"
