@@ -34,7 +34,8 @@ from otgnet_jax.models.tgat import TGAT
 from otgnet_jax.models.tgn import TGN
 from otgnet_jax.models.trend import TREND
 
-# Each learning rate is the choice of `python -m experiments.tune`.
+# Each learning rate is the choice of `python -m experiments.tune`. OTGNet and its ablations share
+# the rate that is best on average, so that they differ in one thing only.
 METHODS: dict[str, Method] = {
     "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
     "otgnet-plus": plus.METHOD,
@@ -46,23 +47,23 @@ METHODS: dict[str, Method] = {
     "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 3e-3),
     "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 3e-3),
     "tgat": Method(TGAT, Strategy, "TGAT, fine-tuned", 3e-3),
-    "tgat-ewc": Method(TGAT, EWC, "TGAT with EWC", 3e-3),
-    "tgat-icarl": Method(TGAT, ICaRL, "TGAT with iCaRL", 3e-3),
-    "tgat-bic": Method(TGAT, BiC, "TGAT with BiC", 3e-3),
-    "tgn": Method(TGN, Strategy, "TGN, fine-tuned", 3e-3),
-    "tgn-ewc": Method(TGN, EWC, "TGN with EWC", 3e-3),
+    "tgat-ewc": Method(TGAT, EWC, "TGAT with EWC", 9e-3),
+    "tgat-icarl": Method(TGAT, ICaRL, "TGAT with iCaRL", 9e-4),
+    "tgat-bic": Method(TGAT, BiC, "TGAT with BiC", 9e-4),
+    "tgn": Method(TGN, Strategy, "TGN, fine-tuned", 9e-4),
+    "tgn-ewc": Method(TGN, EWC, "TGN with EWC", 9e-3),
     "tgn-icarl": Method(TGN, ICaRL, "TGN with iCaRL", 3e-3),
-    "tgn-bic": Method(TGN, BiC, "TGN with BiC", 3e-3),
-    "trend": Method(TREND, Strategy, "TREND, fine-tuned", 3e-3),
-    "trend-ewc": Method(TREND, EWC, "TREND with EWC", 3e-3),
-    "trend-icarl": Method(TREND, ICaRL, "TREND with iCaRL", 3e-3),
-    "trend-bic": Method(TREND, BiC, "TREND with BiC", 3e-3),
+    "tgn-bic": Method(TGN, BiC, "TGN with BiC", 9e-3),
+    "trend": Method(TREND, Strategy, "TREND, fine-tuned", 9e-4),
+    "trend-ewc": Method(TREND, EWC, "TREND with EWC", 9e-4),
+    "trend-icarl": Method(TREND, ICaRL, "TREND with iCaRL", 9e-3),
+    "trend-bic": Method(TREND, BiC, "TREND with BiC", 9e-4),
     "er-gat": Method(GAT, ExperienceReplay, "static GAT with replay", 5e-3, StaticLearner),
-    "twc-gat": Method(GAT, TopologyPreserving, "static GAT with TWP", 5e-3, StaticLearner),
+    "twc-gat": Method(GAT, TopologyPreserving, "static GAT with TWP", 1.5e-3, StaticLearner),
     "continual-gnn": Method(GraphSAGE, ContinualGNN, "static GraphSAGE", 5e-3, StaticLearner),
     "derpp": Method(OTGNet, DERPP, "OTGNet's network with DER++", 3e-3),
     "ridge": Method(None, None, "closed form on propagated features", learner=RidgeLearner),
-    "joint": Method(OTGNet, Strategy, "trained on all tasks at once", 3e-3, JointLearner),
+    "joint": Method(OTGNet, Strategy, "trained on all tasks at once", 9e-3, JointLearner),
 }
 BUILT_IN = frozenset(METHODS)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -79,7 +78,9 @@ def load(folder: Path) -> Checkpoint:
             manifest = json.loads(members["manifest"].tobytes())
             if manifest["format"] == FORMAT:
                 return _assemble(manifest, jax.tree.map(members.__getitem__, manifest["arrays"]))
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise a dozen kinds of error on damaged bytes
         raise InputError(f"{path}: the checkpoint is damaged ({error})") from None
     raise InputError(
         f"{path}: the checkpoint has format {manifest['format']}, and this version reads "

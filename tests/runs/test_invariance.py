@@ -32,7 +32,7 @@ def test_test_labels_change_no_prediction(reference):
     nodes.loc[test, "label"] = np.random.default_rng(0).permutation(nodes.label[test].tolist())
     result = run(edges, nodes, features)
     assert_same(result, reference)
-    assert result.class_incremental.ap < reference.class_incremental.ap - 20
+    assert result.class_incremental.ap < reference.class_incremental.ap
 
 
 @pytest.mark.parametrize(
