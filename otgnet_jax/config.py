@@ -128,6 +128,7 @@ _BELOW = {
     "state_dropout": 1,
     "candidates": 20_001,
     "layers": 3,
+    "detect_share": 1,
     "radius_percentile": 100,
 }
 

@@ -96,6 +96,11 @@ def readout_batches(queries: Queries, capacity: Capacity, name: str) -> tuple[Ba
     return _share_nodes(queries, batch, count, capacity, name), batch
 
 
+def most_readout_batches(rows: int, mentions: int) -> int:
+    """How many batches `rows` readouts take if they share no node."""
+    return -(-rows // min(readout_room(mentions) // mentions // GROUP * GROUP, READOUT_ROWS))
+
+
 def readout_room(mentions: int) -> int:
     """Distinct nodes in a batch of readouts that each read `mentions` nodes."""
     return READOUT_NODES * -(-mentions // 8)

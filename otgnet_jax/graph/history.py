@@ -37,7 +37,7 @@ class History(NamedTuple):
     class_task: np.ndarray  # [classes]
     feature_mean: np.ndarray
     feature_scale: np.ndarray
-    time_unit: np.ndarray  # scalar
+    time_unit: np.ndarray  # scalar; infinite until some node has had events at two times
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Task:
 
 
 def open_task(index: int, before: History | None, period: Period, neighbours: int) -> Task:
-    """Adds a period to the history. The first period fixes the scales of features and time."""
+    """Adds a period to the history. Scales of features and time are fixed once, early."""
     events, nodes = period.events, len(period.label)
     past = before or _first_history(period, neighbours)
     training_events = events.take(~(period.held_out[events.src] | period.held_out[events.dst]))
@@ -74,7 +74,7 @@ def open_task(index: int, before: History | None, period: Period, neighbours: in
         latest=stream.updated(),
         latest_training=training.updated(),
         class_task=period.class_task,
-        time_unit=past.time_unit if before else _median_age(stream),
+        time_unit=past.time_unit if np.isfinite(past.time_unit) else _median_age(stream),
     )
     return Task(
         index,
@@ -92,6 +92,7 @@ def _first_history(period: Period, neighbours: int) -> History:
     present[period.events.ends().src] = True
     sample = period.features[present]
     spread = sample.std(axis=0, dtype=np.float64).astype(np.float32)
+    typical = np.median(spread[spread > 0]) if spread.any() else np.float32(1)
     none = np.zeros(0, np.int32)
     return History(
         features=period.features[:0],
@@ -104,8 +105,8 @@ def _first_history(period: Period, neighbours: int) -> History:
         latest_training=Latest.empty(0, neighbours),
         class_task=none,
         feature_mean=sample.mean(axis=0, dtype=np.float64).astype(np.float32),
-        feature_scale=np.where(spread > 0, spread, np.float32(1)),
-        time_unit=np.ones(()),
+        feature_scale=np.where(spread > 0, spread, typical),
+        time_unit=np.asarray(np.inf),
     )
 
 
@@ -113,7 +114,7 @@ def _median_age(index: NeighbourIndex) -> np.ndarray:
     ends = index.events.ends()
     found = index.before(ends.src, ends.time)
     ages = (ends.time[:, None] - found.times)[found.nodes != NOBODY]
-    return np.asarray(np.median(ages) if ages.size else 1.0)
+    return np.asarray(np.median(ages) if ages.size else np.inf)
 
 
 def _count_labels(past: History, period: Period) -> tuple[np.ndarray, np.ndarray]:

@@ -55,6 +55,10 @@ class NeighbourIndex:
         # The extra entry gives empty slots something to read.
         self._neighbours = np.append(ends.dst[order], NOBODY).astype(np.int32)
         self._times = np.append(ends.time[order], 0)
+        # Periods cut by class, and events delivered late, reach back before stored events.
+        self._overlaps = bool(
+            ((stored.nodes[ends.src, 0] != NOBODY) & (stored.times[ends.src, 0] > ends.time)).any()
+        )
 
     def before(self, nodes: np.ndarray, times: np.ndarray) -> Latest:
         """Each node's latest neighbours strictly before its time."""
@@ -62,11 +66,8 @@ class NeighbourIndex:
         too_late = (self.stored.nodes[nodes] != NOBODY) & (
             self.stored.times[nodes] >= times[..., None]
         )
-        found = self._collect(
-            nodes, np.searchsorted(self._keys, keys), too_late.sum(-1), self.stored.nodes.shape[1]
-        )
-        # Periods cut by class overlap in time, so stored rows may be out of order.
-        return found._replace(nodes=np.where(found.times < times[..., None], found.nodes, NOBODY))
+        stops = np.searchsorted(self._keys, keys)
+        return self._collect(nodes, stops, too_late.sum(-1), self.stored.nodes.shape[1])
 
     def latest(self, nodes: np.ndarray, depth: int | None = None) -> Latest:
         """Each node's latest neighbours at the end of the period."""
@@ -87,8 +88,23 @@ class NeighbourIndex:
     def _collect(
         self, nodes: np.ndarray, stops: np.ndarray, skipped: np.ndarray, depth: int
     ) -> Latest:
-        slots = np.arange(depth)
-        recent = (stops - self._starts[nodes])[..., None]
+        """The period's entries below `stops`, and the stored ones after the first `skipped`."""
+        recent = stops - self._starts[nodes]
+        if not self._overlaps:
+            return self._chain(nodes, stops, recent, skipped, depth)
+        found = self._chain(nodes, stops, np.minimum(recent, depth), skipped, 2 * depth)
+        newest = np.lexsort((-found.times, found.nodes == NOBODY))[..., :depth]
+        return Latest(*(np.take_along_axis(column, newest, axis=-1) for column in found))
+
+    def _chain(
+        self,
+        nodes: np.ndarray,
+        stops: np.ndarray,
+        recent: np.ndarray,
+        skipped: np.ndarray,
+        depth: int,
+    ) -> Latest:
+        slots, recent = np.arange(depth), recent[..., None]
         entries = np.where(slots < recent, stops[..., None] - 1 - slots, -1)
         found = Latest(
             self._neighbours[entries],

@@ -76,6 +76,11 @@ def make_schedule(
     # With no event, a training node comes with its class; a hidden one is there from the start.
     eventless = node_period >= count
     node_period[eventless] = np.where(split == TRAIN, task[graph.labels], 0)[eventless]
+    if not ((node_period == 0) & (split == TRAIN)).any():
+        raise InputError(
+            "no training node arrives in the first period, so it has nothing to learn; "
+            "cut the stream another way with --periods or --classes-per-task"
+        )
     order = order[np.argsort(task[order], kind="stable")]
     return Schedule(split, event_period, node_period, order, task.astype(np.int32), count)
 

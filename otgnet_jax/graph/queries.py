@@ -1,11 +1,12 @@
 """A query is one node to embed, with its neighbours: an end of an event, or a readout."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
+from otgnet_jax.graph.neighbours import NOBODY, Latest, NeighbourIndex
 
 
 class Hop(NamedTuple):
@@ -57,10 +58,12 @@ class Reach(NamedTuple):
 
 def readouts(table: Latest, nodes: np.ndarray, time_unit: np.ndarray, reach: Reach) -> Queries:
     """Queries on each node's latest neighbours, with ages counted from its last event."""
-    found = Latest(table.nodes[nodes], table.times[nodes])
-    no_events = Events(*np.zeros((3, 0), np.int64))
-    index = NeighbourIndex(table, no_events) if reach.hops > 1 else None
-    hops = _hops(index, nodes, found.last_time(), found, time_unit, reach.hops)
+
+    def look_up(nodes: np.ndarray, _: Any) -> tuple[Latest, np.ndarray]:
+        found = Latest(table.nodes[nodes], table.times[nodes])
+        return found, found.last_time()
+
+    hops = _hops(nodes, None, look_up, time_unit, reach.hops)
     everyone = np.ones(len(nodes), bool)
     return Queries(nodes, nodes, np.zeros(len(nodes), np.int8), hops, everyone, ~everyone)
 
@@ -86,25 +89,30 @@ def walk(
         keep = keep | keep[position ^ 1]
         partner = np.where(position % 2, -1, 1).astype(np.int8)
     ends = ends.take(keep)
-    found = index.before(ends.src, ends.time)
-    hops = _hops(index, ends.src, ends.time, found, time_unit, reach.hops)
+    hops = _hops(ends.src, ends.time, lambda v, t: (index.before(v, t), t), time_unit, reach.hops)
     queries = Queries(ends.src, ends.dst, partner[keep], hops, scored[ends.src], writes[keep])
     return queries, batch[keep]
 
 
+def _hop(nodes: np.ndarray, times: np.ndarray, found: Latest, time_unit: np.ndarray) -> Hop:
+    present = found.nodes != NOBODY
+    ages = np.where(present, (times[..., None] - found.times) / time_unit, 0).astype(np.float32)
+    return Hop(np.where(present, found.nodes, nodes[..., None]), ages, present)
+
+
 def _hops(
-    index: NeighbourIndex | None,
     nodes: np.ndarray,
-    times: np.ndarray,
-    found: Latest,
+    times: Any,
+    look_up: Callable[[np.ndarray, Any], tuple[Latest, np.ndarray]],
     time_unit: np.ndarray,
     count: int,
 ) -> tuple[Hop, ...]:
-    present = found.nodes != NOBODY
-    ages = np.where(present, (times[..., None] - found.times) / time_unit, 0).astype(np.float32)
-    hop = Hop(np.where(present, found.nodes, nodes[..., None]), ages, present)
-    if index is None or count == 1:
-        return (hop,)
-    beyond = index.before(hop.nodes, found.times)
-    beyond.nodes[~present] = NOBODY
-    return (hop, *_hops(index, hop.nodes, found.times, beyond, time_unit, count - 1))
+    """`look_up` gives the neighbours of nodes at times, and the times to count ages from."""
+    hops: list[Hop] = []
+    for _ in range(count):
+        found, now = look_up(nodes, times)
+        if hops:
+            found.nodes[~hops[-1].present] = NOBODY
+        hops.append(_hop(nodes, now, found, time_unit))
+        nodes, times = hops[-1].nodes, found.times
+    return tuple(hops)

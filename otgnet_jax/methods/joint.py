@@ -6,7 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from otgnet_jax.graph.batches import GROUP, READOUT_ROWS, Batches, readout_batches, readout_room
+from otgnet_jax.graph.batches import (
+    READOUT_ROWS,
+    Batches,
+    most_readout_batches,
+    readout_batches,
+)
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.queries import Queries, Reach, readouts
@@ -32,9 +37,8 @@ class JointLearner(TemporalLearner):
         history = task.history
         nodes = np.flatnonzero(history.label >= 0)
         queries = readouts(history.latest_training, nodes, history.time_unit, reach)
-        mentions = queries.mentions().shape[1]
-        fewest_rows = min(readout_room(mentions) // mentions // GROUP * GROUP, READOUT_ROWS)
-        capacity.fit("joint_batches", -(-len(nodes) * self.passes(task) // fewest_rows))
+        rows, mentions = len(nodes) * self.passes(task), queries.mentions().shape[1]
+        capacity.fit("joint_batches", most_readout_batches(rows, mentions))
 
         task = replace(task, validation=np.flatnonzero(history.val_label >= 0))
         work = workspace.plan_work(task, Plan(nodes[:0]), self.config.batch_size, reach, capacity)

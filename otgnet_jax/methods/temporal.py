@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from otgnet_jax.config import Config
-from otgnet_jax.graph.batches import GROUP, READOUT_ROWS, readout_room
+from otgnet_jax.graph.batches import most_readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.methods import steps, workspace
@@ -44,8 +44,7 @@ class TemporalLearner(Learner):
         # What will be replayed is not known yet, only how much.
         replayed = self.strategy.replay_rows(int((history.class_task < task.index).sum()))
         mentions = 2 + sum(self.config.neighbours**hop for hop in range(1, reach.hops + 1))
-        rows_per_batch = min(readout_room(mentions) // mentions // GROUP * GROUP, READOUT_ROWS)
-        capacity.fit("replay_batches", -(-replayed // rows_per_batch))
+        capacity.fit("replay_batches", most_readout_batches(replayed, mentions))
         read = len(workspace.nodes_read(work, len(history.label))) + replayed * mentions
         workspace.fit_table(capacity, min(read, len(history.label)))
 

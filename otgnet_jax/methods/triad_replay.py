@@ -81,9 +81,10 @@ class TriadReplay(Strategy):
         scores[task.fresh], notes = self.node_scores(model, task, key)
         candidates = self.candidates(task, scores, key)
         embed = _embedder(model, task)
+        quota = min(self.config.triads, -(-self.config.nodes_per_class // (2 * GROUP)))
         for kind in (CLOSED, OPEN):
             held = np.bincount(stored["label"][stored["kind"] == kind], minlength=classes)
-            room = np.minimum(self.config.triads - held, free(stored) // GROUP)
+            room = np.minimum(quota - held, free(stored) // GROUP)
             for index in np.flatnonzero(room > 0):
                 rows = (candidates["label"] == index) & (candidates["kind"] == kind)
                 if rows.any():

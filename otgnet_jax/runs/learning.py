@@ -7,9 +7,10 @@ import numpy as np
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import TEST, VAL
+from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Period, open_task
-from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.graph.neighbours import NOBODY, Events
 from otgnet_jax.methods.learner import Learner, Memory
 from otgnet_jax.methods.registry import make_learner
 from otgnet_jax.runs import scoring
@@ -45,6 +46,8 @@ def learn_period(
     timing = {f"{stage}_epoch": statistics.median(times or [0]) for stage, times in seconds.items()}
     timing |= {"select": notes.pop("select", 0.0)}
     timing |= {"epochs": len(curves), "total": watch.total(), "compile": watch.compiling()}
+    if stored := learner.buffer(memory):
+        notes["stored_nodes"] = len(np.setdiff1d(stored["nodes"], NOBODY))
     entry = scores | {"curves": curves, "seconds": timing, "notes": notes}
     monitor.say(_headline(task.index, entry))
     frontier = _frontier(last.frontier if last else None, period.events)
@@ -61,6 +64,8 @@ def _score(
     held_out = np.flatnonzero(np.isin(catalogue.split, (VAL, TEST)))
     seen = catalogue.truth[held_out] < len(class_task)
     nodes, logits = held_out[seen], learner.score(memory, history, held_out).logits[seen]
+    if not np.isfinite(logits.max(axis=1)).all():
+        raise TrainingError(f"task {tasks}: a score is not finite")
     truth, is_test = catalogue.truth[nodes], catalogue.split[nodes] == TEST
     predicted = {
         "class_incremental": logits.argmax(axis=1),

@@ -64,3 +64,24 @@ def test_pseudo_labels_count_training_nodes_over_all_periods():
     second = small.task_of([(2, 3, 4)], [1, 0, 1, -1, -1], before=first, held_out=[3])
     assert second.history.guess[3:].tolist() == [1, -1]
     assert len(second.training.events.time) == 0
+
+
+def test_periods_that_overlap_in_time_keep_the_latest_events():
+    rng = np.random.default_rng(0)
+    events = Events(*rng.integers(0, 12, (2, 90)), np.arange(90))
+    period, table = rng.integers(0, 3, 90), Latest.empty(12, 4)
+    for each in range(3):
+        table = NeighbourIndex(table, events.take(period == each)).updated()
+        for node in range(12):
+            assert pairs(table, node) == slow_neighbours(events.take(period <= each), node, 90, 4)
+
+
+def test_the_unit_of_time_waits_for_a_first_gap():
+    first = small.task_of([(0, 1, 1000)], [0, 0, 0])
+    assert small.task_of([(0, 2, 1064)], [0, 0, 0], before=first).history.time_unit == 64
+
+
+def test_a_column_that_starts_constant_gets_the_others_scale():
+    features = np.array([[0, 0, 0], [0, 0.02, 0.02]], np.float32)
+    history = small.task_of([(0, 1, 1)], [0, 0], features=features).history
+    np.testing.assert_allclose(history.feature_scale, 0.01, rtol=1e-5)

@@ -64,6 +64,11 @@ def test_tasks_that_overlap_need_periods_by_class():
     assert schedule(graph, periods="class").event_period.tolist() == [1, 0, 1]
 
 
+def test_an_empty_first_period_is_refused():
+    with pytest.raises(otg.InputError, match="no training node arrives in the first period"):
+        schedule(chain([1, 2], "aba", tasks=[0, 1, 0]), periods="class")
+
+
 def test_a_class_without_a_training_node_is_refused():
     with pytest.raises(otg.InputError, match="'b' has no training node"):
         schedule(chain([1], "ab", split=["train", "test"]))

@@ -27,6 +27,14 @@ def test_classes_with_few_triads_keep_those_and_fill_up_with_nodes():
     assert (task.history.label[stored["nodes"][:, 0]] == stored["label"]).all()
 
 
+def test_a_small_budget_is_shared_between_the_kinds():
+    task = next(small.tasks(small.graph()))
+    config = small.CONFIG.with_settings(method="otgnet-random", buffer_nodes=9)
+    learner, model, kept = small.untrained(task, config)
+    stored = learner.strategy.end_task(kept, model, task, jax.random.key(0)).memory["buffer"]
+    assert stored["kind"].tolist() == [CLOSED, CLOSED, OPEN] * 3
+
+
 def test_the_replay_loss_is_the_papers():
     stored = buffer.join(
         buffer.entries(np.array([9]), 0, SINGLE),

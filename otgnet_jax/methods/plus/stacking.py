@@ -31,7 +31,7 @@ def fit_weights(
         step = np.linalg.solve(hessian + PULL * np.eye(len(weights)), gradient)
         while gradient @ step > TOLERANCE and (trial := evaluate(weights - step))[0] > loss:
             step /= 2
-        if gradient @ step <= TOLERANCE:
+        if not gradient @ step > TOLERANCE:
             break
         weights, (loss, p) = weights - step, trial
     return weights.astype(np.float32)
