@@ -10,6 +10,7 @@ from otgnet_jax.errors import InputError
 
 HELD_OUT_SHARE = 0.1  # for validation, and again for testing
 MAX_PERIODS = 1000
+LATEST_UNIX_SECOND = 10**10  # the year 2286; later numbers are milliseconds or finer
 CUT_ANOTHER_WAY = "cut the stream with --periods month, --periods class or --periods TIME,TIME,..."
 
 
@@ -132,6 +133,11 @@ def _cut_by_class(graph: TemporalGraph, task: np.ndarray) -> np.ndarray:
 
 def _cut_by_time(graph: TemporalGraph, cuts: str | np.ndarray, first_labelled: int) -> np.ndarray:
     if isinstance(cuts, str):
+        if not graph.dated and np.abs(graph.time).max() > LATEST_UNIX_SECOND:
+            raise InputError(
+                f"--periods month reads numbers as Unix seconds, and {graph.time[-1]} is too large "
+                "for that; give the times as dates or seconds, or cut with --periods TIME,TIME,..."
+            )
         unit = "datetime64[ns]" if graph.dated else "datetime64[s]"
         bins = np.floor(graph.time).astype(np.int64) if graph.time.dtype.kind == "f" else graph.time
         bins = bins.astype(unit).astype("datetime64[M]").astype(np.int64)

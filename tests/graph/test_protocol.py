@@ -57,6 +57,11 @@ def test_months_may_bring_no_class():
     assert cut.event_period.tolist() == [0, 0, 1, 1]
 
 
+def test_milliseconds_are_not_cut_into_months_as_seconds():
+    with pytest.raises(otg.InputError, match="too large"):
+        schedule(chain([1_700_000_000_000, 1_700_020_000_000], "aab"), periods="month")
+
+
 def test_tasks_that_overlap_need_periods_by_class():
     graph = chain([1, 2, 3], "baab", tasks=[1, 0, 0, 1])
     with pytest.raises(otg.InputError, match=r"'b' starts no later.*--periods class"):
