@@ -44,9 +44,10 @@ def without_contradicted(buffer: Buffer, label: np.ndarray) -> Buffer:
 
 
 def free_slots(buffer: Buffer, budget: int, classes: int) -> np.ndarray:
-    """Per class, how many more nodes fit. A triad takes three slots."""
-    used = np.bincount(buffer["label"], (buffer["nodes"] != NOBODY).sum(1), minlength=classes)
-    return np.maximum(budget - used.astype(int), 0)
+    """Per class, how many more nodes fit. A node in several triads counts once."""
+    nodes, first = np.unique(buffer["nodes"], return_index=True)
+    used = np.bincount(buffer["label"][first[nodes != NOBODY] // 3], minlength=classes)
+    return np.maximum(budget - used, 0)
 
 
 def best_per_group(group: np.ndarray, score: np.ndarray, quota: np.ndarray | int) -> np.ndarray:

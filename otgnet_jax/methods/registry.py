@@ -35,17 +35,17 @@ from otgnet_jax.models.tgn import TGN
 from otgnet_jax.models.trend import TREND
 
 # Each learning rate is the choice of `python -m experiments.tune`. OTGNet and its ablations share
-# the rate that is best on average, so that they differ in one thing only.
+# one rate, so that they differ in one thing only.
 METHODS: dict[str, Method] = {
-    "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
+    "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 1e-3),
     "otgnet-plus": plus.METHOD,
-    "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 3e-3),
-    "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 3e-3),
-    "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 3e-3),
-    "otgnet-no-triad": Method(OTGNet, Strategy, "no replay", 3e-3),
-    "otgnet-random": Method(OTGNet, RandomTriads, "triads drawn at random", 3e-3),
-    "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 3e-3),
-    "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 3e-3),
+    "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 1e-3),
+    "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 1e-3),
+    "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 1e-3),
+    "otgnet-no-triad": Method(OTGNet, Strategy, "no replay", 1e-3),
+    "otgnet-random": Method(OTGNet, RandomTriads, "triads drawn at random", 1e-3),
+    "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 1e-3),
+    "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 1e-3),
     "tgat": Method(TGAT, Strategy, "TGAT, fine-tuned", 3e-3),
     "tgat-ewc": Method(TGAT, EWC, "TGAT with EWC", 9e-3),
     "tgat-icarl": Method(TGAT, ICaRL, "TGAT with iCaRL", 9e-4),

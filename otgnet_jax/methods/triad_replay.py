@@ -39,7 +39,8 @@ class TriadReplay(Strategy):
         return {"buffer": buffer.empty()}
 
     def replay_rows(self, classes: int) -> int:
-        return classes * self.config.nodes_per_class
+        # A node is read out once for each triad that it is in.
+        return classes * (self.config.nodes_per_class + 2 * GROUP * self.config.triads)
 
     def plan(self, memory: Memory, task: Task) -> Plan:
         stored = buffer.without_contradicted(memory["buffer"], task.history.label)

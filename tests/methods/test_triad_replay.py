@@ -22,7 +22,8 @@ def test_classes_with_few_triads_keep_those_and_fill_up_with_nodes():
     learner, model, kept = small.untrained(task, small.CONFIG.with_settings(triads=10))
     stored = learner.strategy.end_task(kept, model, task, jax.random.key(0)).memory["buffer"]
     counts = np.bincount(3 * stored["label"] + stored["kind"]).reshape(3, 3)
-    assert counts.tolist() == [[0, 0, 60], [2, 0, 54], [10, 0, 30]]
+    assert counts[:, :SINGLE].tolist() == [[0, 0], [2, 0], [10, 0]]
+    assert np.bincount(task.history.label[np.setdiff1d(stored["nodes"], -1)]).tolist() == [60] * 3
     assert len({frozenset(row) for row in stored["nodes"]}) == len(stored["nodes"])
     assert (task.history.label[stored["nodes"][:, 0]] == stored["label"]).all()
 
@@ -32,7 +33,8 @@ def test_a_small_budget_is_shared_between_the_kinds():
     config = small.CONFIG.with_settings(method="otgnet-random", buffer_nodes=9)
     learner, model, kept = small.untrained(task, config)
     stored = learner.strategy.end_task(kept, model, task, jax.random.key(0)).memory["buffer"]
-    assert stored["kind"].tolist() == [CLOSED, CLOSED, OPEN] * 3
+    assert {CLOSED, OPEN} <= set(stored["kind"][stored["label"] == 0])
+    assert len(np.setdiff1d(stored["nodes"], -1)) == 3 * 9
 
 
 def test_the_replay_loss_is_the_papers():
