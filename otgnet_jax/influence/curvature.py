@@ -67,7 +67,7 @@ class Curvature:
             raise ValueError("Gauss-Newton needs the loss as ModelLoss(outputs, criterion).")
         if sample_size < 1:
             raise ValueError(f"sample_size must be at least 1, not {sample_size}.")
-        self.settings = Settings(**settings).checked()
+        self.settings = Settings.from_options(settings, Curvature.__init__.__kwdefaults__ or ())
         self.kind, self.sample_size, self.seed = curvature, sample_size, seed
         self.check, self.throw = check, throw
         self.model = make_model(loss, params, context, select)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 Loss = Callable[..., Array]
 Select = Any  # a test on a parameter's path, a pytree of booleans, or None
+_LIST_HINT = "The loss was given a list. If that is a list of batches, pass Batches(list)."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +40,14 @@ class Model:
 
     def call(self, function: Callable[..., PyTree], free: PyTree, batch: PyTree) -> PyTree:
         params = _map_slots(lambda a, b: b if a is None else a, free, self.frozen)
-        # The default on GPU and TPU keeps about three digits, too few for curvature.
-        with jax.default_matmul_precision("highest"):
-            return function(params, batch, *(() if self.context is None else (self.context,)))
+        try:
+            # The default on GPU and TPU keeps about three digits, too few for curvature.
+            with jax.default_matmul_precision("highest"):
+                return function(params, batch, *(() if self.context is None else (self.context,)))
+        except Exception as error:
+            if isinstance(batch, list):  # a valid pytree too, so it cannot be refused earlier
+                error.add_note(_LIST_HINT)
+            raise
 
     def losses(self, free: PyTree, batch: PyTree) -> Float[Array, " batch"]:
         losses, rows = self.call(self.loss, free, batch), len(jax.tree.leaves(batch)[0])
@@ -49,6 +55,7 @@ class Model:
             raise ValueError(
                 f"loss must return one value per example, shape ({rows},), but returned "
                 f"{getattr(losses, 'shape', type(losses))}. Leave out the mean over the batch."
+                + (f" {_LIST_HINT}" if isinstance(batch, list) else "")
             )
         return losses
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +40,15 @@ class Settings:
     scale: Any = None
     spectrum_steps: int = dataclasses.field(default=16, metadata={"static": True})
     retries: int = dataclasses.field(default=4, metadata={"static": True})
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any], others: Iterable[str]) -> "Settings":
+        """`others` are the caller's own options, for the message about an unknown one."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in options.keys() - names:
+            valid = ", ".join(sorted([*names, *others]))
+            raise TypeError(f"There is no option {name!r}. The options are: {valid}.")
+        return cls(**options).checked()
 
     @property
     def step_limit(self) -> Any:

@@ -26,7 +26,7 @@ def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any)
     lasting function, and new arrays in it compile nothing. Under `jit` or `vmap`, pass
     `throw=False`.
     """
-    settings = Settings(**options).checked()
+    settings = Settings.from_options(options, ["throw"])
     if settings.solver == "stochastic_lissa":
         raise ValueError("solver='stochastic_lissa' samples examples: use inverse_hvp.")
     if not isinstance(matvec, jax.tree_util.Partial):

@@ -1,6 +1,7 @@
 """Which items each candidate covers, as bits."""
 
 import dataclasses
+from collections.abc import Set
 
 import jax
 import jax.numpy as jnp
@@ -37,11 +38,14 @@ def join_bits(bits: Bool[Array, "bit words"]) -> UInt32[Array, " words"]:
 
 def pack(masks: Bool[ArrayLike, "candidates items"]) -> Coverage:
     """Pack boolean masks once, to select from them many times."""
+    wanted = "coverage must be boolean, [candidates, items]"
+    if hasattr(masks, "toarray"):
+        raise ValueError(f"{wanted}, not sparse. Pass coverage.astype(bool).toarray().")
+    if isinstance(masks, list | tuple) and any(isinstance(row, Set) for row in masks):
+        raise ValueError(f"{wanted}, not sets. Pass [[i in s for i in items] for s in sets].")
     masks = masks if isinstance(masks, jax.Array) else jnp.asarray(masks)
     if masks.ndim != 2 or masks.dtype != bool:
-        raise ValueError(
-            f"coverage must be boolean, [candidates, items], not {masks.dtype} {list(masks.shape)}."
-        )
+        raise ValueError(f"{wanted}, not {masks.dtype} {list(masks.shape)}.")
     return _pack(masks)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from otgnet_jax.submodular.coverage import WORD_BITS, Coverage, by_bit, join_bits
+from otgnet_jax.submodular.offsets import without_offset
 from otgnet_jax.submodular.selection import (
     Selection,
     Status,
@@ -16,6 +17,7 @@ from otgnet_jax.submodular.selection import (
     checked_vector,
     maximise,
     raise_on_bad_input,
+    with_offset,
 )
 
 MAX_CANDIDATES = 200_000  # their masks take n²/8 bytes: 5 GB
@@ -48,7 +50,8 @@ def select(
 
     The other arguments are those of `greedy`.
     """
-    points = _as_points(embeddings)
+    points = _as_points(without_offset(embeddings, valid)[0])
+    scores, offset = without_offset(scores, valid)
     if not 0 <= percentile <= 100:
         raise ValueError(f"percentile must be from 0 to 100, not {percentile}.")
     budget = checked_budget(budget, len(points), padded=valid is not None)
@@ -60,6 +63,7 @@ def select(
         percentile=percentile,
         rescale=rescale,
     )
+    chosen = chosen if rescale else with_offset(chosen, offset)
     return raise_on_bad_input(chosen, scores=scores, embeddings=points, valid=valid)
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from otgnet_jax.submodular.bounds import upper_bound
 from otgnet_jax.submodular.coverage import Coverage, by_bit, pack
+from otgnet_jax.submodular.offsets import without_offset
 from otgnet_jax.submodular.rounds import Problem, run_rounds
 
 
@@ -81,10 +82,23 @@ def greedy(
     coverage = coverage if isinstance(coverage, Coverage) else pack(coverage)
     candidates, items = coverage.words.shape[1], coverage.items
     budget = checked_budget(budget, candidates, padded=valid is not None)
+    scores, offset = without_offset(scores, valid)
     scores, valid, classes, quotas = candidate_arrays(candidates, scores, valid, classes, quotas)
     item_weights = checked_vector("item_weights", item_weights, items, float)
     chosen = maximise(coverage, scores, gamma, item_weights, valid, classes, quotas, budget=budget)
-    return raise_on_bad_input(chosen, scores=scores, valid=valid)
+    return raise_on_bad_input(with_offset(chosen, offset), scores=scores, valid=valid)
+
+
+def with_offset(chosen: Selection, offset: float) -> Selection:
+    """Adds back what was taken off every score, which changed no pick."""
+    if not offset:
+        return chosen
+    total = chosen.count * float(offset)
+    return chosen._replace(
+        gains=chosen.gains + (chosen.indices >= 0) * float(offset),
+        value=chosen.value + total,
+        upper_bound=chosen.upper_bound + total,
+    )
 
 
 @functools.partial(jax.jit, static_argnames="budget")

@@ -63,3 +63,16 @@ def test_sources_that_cannot_be_read_again_are_refused():
         influence.hvp(loss, PARAMS, Batches([]), VECTOR)
     with pytest.raises(ValueError, match="id 0 names more than one"):
         influence.hvp(loss, PARAMS, shuffling(ids=lambda index: index // 2), VECTOR)
+
+
+def test_a_plain_list_of_batches_gets_a_hint():
+    for train, target in (([DATA, DATA], TARGET), (DATA, [TARGET, TARGET])):
+        with pytest.raises(Exception, match=r"pass Batches\(list\)"):
+            influence.scores(loss, PARAMS, train, target, **OPTIONS)
+
+
+def test_a_misspelt_option_lists_the_valid_ones():
+    with pytest.raises(TypeError, match=r"no option 'dampng'.* batch_size, .* damping, "):
+        influence.inverse_hvp(loss, PARAMS, DATA, VECTOR, dampng=1)
+    with pytest.raises(TypeError, match=r"no option 'dampng'.* damping, .* throw, "):
+        influence.solve(lambda vector: vector, VECTOR, dampng=1)

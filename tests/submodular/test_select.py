@@ -3,6 +3,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from otgnet_jax import submodular
 from otgnet_jax.submodular import embeddings
@@ -114,3 +115,24 @@ def test_lowers_for_accelerators_with_distances_at_full_precision():
     exported = jax.export.export(jax.jit(select), platforms=["cuda", "tpu"])(*shapes)
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert products and all("HIGHEST" in line for line in products)
+
+
+def test_values_far_from_zero_keep_their_differences():
+    scores = 1.7e9 + np.array([0, 10, 20, 30.0])
+    assert submodular.select(np.eye(4), 1, scores).indices.tolist() == [3]
+    raw = submodular.select(np.eye(4), 2, scores, rescale=False)
+    for chosen in (raw, submodular.greedy(np.eye(4, dtype=bool), 2, scores)):
+        assert chosen.indices.tolist() == [3, 2]
+        assert [chosen.gains.sum(), chosen.value, chosen.upper_bound] == pytest.approx([3.4e9] * 3)
+    points = 1.7e9 + np.array([[0.0], [20], [21], [22]])
+    assert submodular.select(points, 1, radius=1.5).indices.tolist() == [2]
+    points[0] = 0
+    assert submodular.select(points, 1, radius=1.5, valid=np.arange(4) > 0).indices.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("coverage", "cause"), [(csr_array(np.eye(2)), "not sparse"), ([{0, 1}, {2}], "not sets")]
+)
+def test_other_forms_of_coverage_are_named(coverage, cause):
+    with pytest.raises(ValueError, match=cause):
+        submodular.greedy(coverage, 1)
