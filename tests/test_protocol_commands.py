@@ -163,3 +163,36 @@ def test_inspect_counts_a_graph_worked_by_hand(tmp_path):
         "old 1 3 0 0 1 0",
         "new 2 3 0 0 0 1",
     } <= set(lines)
+
+
+def test_inspect_shows_a_later_month(tmp_path):
+    log = pd.DataFrame({"user": "u", "item": list("abcd"), "time": [1, 2, 30, 40]})
+    items = pd.DataFrame({"item": list("abcd"), "label": ["x", "y", "z", ""]})
+    otg.build(log[:2], items[:2], tmp_path / "jan")
+    otg.build(log[2:], items, tmp_path / "feb", previous=tmp_path / "jan")
+    shown = call("inspect", tmp_path / "feb")
+    assert {
+        "built on jan",
+        "nodes with a row 2: 1 labelled",
+        "earlier nodes 2 more, in events only",
+        "events 5, timed by numbers",
+        "time range 30 to 40",
+        "z 1",
+    } <= {" ".join(line.split()) for line in shown.splitlines()}
+    otg.build(log[:0], items, tmp_path / "empty", previous=tmp_path / "feb")
+    assert "- to -" in call("inspect", tmp_path / "empty")
+    (tmp_path / "feb/recipe.json").unlink()
+    assert call("inspect", tmp_path / "feb", "--partial") in shown
+
+
+def test_a_lopsided_default_cut_gets_a_hint(tmp_path, capsys):
+    edges = ["a,b,0", *(f"x,y,{time}" for time in range(1, 10))]
+    (tmp_path / "edges.csv").write_text("\n".join(["src,dst,time", *edges]))
+    (tmp_path / "nodes.csv").write_text("node,label\na,old\nb,old\nx,new\ny,new")
+    hint = "task 2 of 2 gets 90% of the events"
+    assert hint in call("inspect", tmp_path, "--classes-per-task", 1)
+    assert "hint" not in call("inspect", tmp_path, "--classes-per-task", 1, "--periods", 1)
+    assert "hint" not in call("inspect", tmp_path)
+    config = otg.Config(method="ridge", ridge_features=8, classes_per_task=1)
+    otg.run(tmp_path, config, progress=True)
+    assert hint in capsys.readouterr().err

@@ -108,9 +108,16 @@ def build(
     )
     for count, what in (
         (summary.changed_labels, "Known items with a new label"),
-        (summary.skipped_rows, "Log rows skipped, as the previous build ends after them"),
+        (summary.late_texts, "Known items with their first text"),
+        (summary.skipped_rows, "Log rows skipped, as repeats or older than their user's last"),
         (summary.unlisted_items, f"Items with no row in {items}, kept without label or text"),
     ):
         if count:
             echo(f"{what}: {count:,}.", err=True)
+    if summary.covered_until:
+        echo(
+            f"No row of {events} is new: {previous} has its users' touches up to "
+            f"{summary.covered_until}.",
+            err=True,
+        )
     echo(f"Features: {summary.feature_recipe or 'none, for want of a text column'}.", err=True)

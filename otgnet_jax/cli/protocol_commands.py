@@ -20,11 +20,19 @@ def inspect(
     split_seed: options.SplitSeed = None,
     classes_per_task: options.ClassesPerTask = None,
     periods: options.Periods = None,
+    partial: Annotated[
+        bool, Option("--partial", help="Read a hand-made folder as update and predict do.")
+    ] = False,
 ) -> None:
     """Show what was understood: tasks, classes, periods, triads and the cross-class share."""
-    from otgnet_jax.runs.inspection import describe
+    from otgnet_jax.data.folder import read_build
+    from otgnet_jax.runs.inspection import describe, describe_later
 
-    print(describe(*_open(data, preset, config_file, split_seed, classes_per_task, periods)))
+    build = read_build(Path(data).expanduser())
+    if partial or (build and build.parent):
+        print(describe_later(otg.load(data, classes_per_task=classes_per_task, partial=True)))
+    else:
+        print(describe(*_open(data, preset, config_file, split_seed, classes_per_task, periods)))
 
 
 def export(

@@ -12,13 +12,12 @@ from otgnet_jax.cli import options
 from otgnet_jax.cli.exits import resumable
 
 if TYPE_CHECKING:
-    from otgnet_jax.data.graph import TemporalGraph
-    from otgnet_jax.runs.checkpoint import Checkpoint
     from otgnet_jax.runs.result import Result
 
 RunFolder = Annotated[Path, Argument(help="The folder of an earlier run or update.")]
 LaterData = Annotated[str, Argument(help="A data folder with the events since that run.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")]
+_NOT_CSV = (".parquet", ".tsv", ".json", ".jsonl", ".xlsx", ".xls", ".zip")
 
 
 def run(
@@ -80,10 +79,9 @@ def update(
 ) -> None:
     """Learn one more period from its own files."""
     options.prepare(device, plugins)
-    checkpoint, graph = _open(run_folder, data)
     settings = options.given({"epochs": epochs, "patience": patience})
     with resumable(_resume_command(sys.argv[1:])):
-        _show(otg.update(checkpoint, graph, out=out, resume=resume, progress=True, **settings))
+        _show(otg.update(run_folder, data, out=out, resume=resume, progress=True, **settings))
 
 
 def predict(
@@ -95,18 +93,21 @@ def predict(
     plugins: options.Plugins = None,
 ) -> None:
     """Classify every unlabelled node, after the events since a run. The run does not change."""
-    from otgnet_jax.data.files import check_unused
+    from otgnet_jax.data.files import COMPRESSED, check_unused
     from otgnet_jax.data.writing import write_table
+    from otgnet_jax.runs.progress import skipped_note
 
     if out.is_dir():
         raise otg.InputError(f"{out}: is a folder; give the name of a CSV file")
+    if out.suffix.lower() in (*_NOT_CSV, *COMPRESSED):
+        raise otg.InputError(f"{out}: predictions are written as plain CSV; end the name in .csv")
     if not overwrite:
         check_unused(out)
     options.prepare(device, plugins)
-    prediction = otg.predict(*_open(run_folder, data))
+    prediction = otg.predict(run_folder, data)
     write_table(out, dict(prediction.table.items()), overwrite=overwrite)
-    skipped = f"skipped {prediction.skipped_events:,} events that the checkpoint already covers"
-    print(skipped, file=sys.stderr)
+    if note := skipped_note(prediction.skipped_events):
+        print(note, file=sys.stderr)
     print(f"{len(prediction.table):,} predictions in {out}")
 
 
@@ -117,19 +118,6 @@ def methods(plugins: options.Plugins = None) -> None:
 
     for name, method in METHODS.items():
         print(f"{name:<21} {method.summary}")
-
-
-def _open(run_folder: Path, data: str) -> tuple["Checkpoint", "TemporalGraph"]:
-    from otgnet_jax.runs.checkpoint import load
-
-    checkpoint = load(run_folder)
-    graph = otg.load(
-        data,
-        classes_per_task=checkpoint.config.classes_per_task,
-        partial=True,
-        known=checkpoint.catalogue.ids,
-    )
-    return checkpoint, graph
 
 
 def _resume_command(arguments: list[str]) -> str:

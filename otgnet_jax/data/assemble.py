@@ -17,7 +17,7 @@ from otgnet_jax.data.columns import (
     to_arrow,
     to_numpy,
 )
-from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, TemporalGraph
+from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, Sources, TemporalGraph
 from otgnet_jax.data.limits import check_feature_size, check_size
 from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes, refuse_total_row
 from otgnet_jax.data.table import Table
@@ -65,7 +65,8 @@ def assemble(
             hint = f" Is it {listed[twin].as_py()!r}?" if twin >= 0 else ""
             edges.refuse(bad, end, f"{lacking}.{hint}")
     graph = ordered_graph(nodes, src, dst, times.result(), features)
-    return graph if partial else replace(graph, listed=None)
+    sources = Sources(edges.source, node_table.source, (features or node_table).source)
+    return replace(graph, sources=sources, listed=graph.listed if partial else None)
 
 
 def refuse_no_rows(table: Table) -> None:

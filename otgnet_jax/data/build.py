@@ -1,5 +1,6 @@
 """A data folder from a (user, item, time) log and an item table."""
 
+import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ from otgnet_jax.data.nodes import Nodes, as_seen, read_nodes, refuse_conflicts, 
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.table import Table
 from otgnet_jax.data.text import encode
-from otgnet_jax.data.times import Times, read_times
+from otgnet_jax.data.times import Times, read_times, spelt
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
 
@@ -41,11 +42,13 @@ from otgnet_jax.errors import InputError
 @dataclass(frozen=True)
 class BuildSummary:
     log_rows: int
-    skipped_rows: int  # from before the end of the previous build
+    skipped_rows: int  # repeats, or older than their user's last touch in the previous build
+    covered_until: str | None  # if all rows are skipped: the latest of those touches
     events: int
     new_items: int
     unlisted_items: int  # new in the log, with no row in the item table: no label, zero features
     changed_labels: int
+    late_texts: int  # known items that had no text and now have one
     feature_recipe: str | None
 
 
@@ -99,14 +102,19 @@ def build(
     times, log_rows = read_times(rows), len(rows)
     settings = choose_settings(rows, times, past.settings, links, window, encoder)
     if previous is not None:
-        fresh = np.flatnonzero(times.values >= past.time.max())
-        rows, times = rows.take(fresh), Times(times.values[fresh], times.dated)
+        rows, times, until = _without_covered(rows, times, past)
     nodes, users, log = _coded(rows, times, table, listed, past)
-    skipped_rows = log_rows - len(rows)
+    skipped_rows = 0 if previous is None else log_rows - int(log.new.sum())
     del rows, times
 
     labels, known, changed = _merge_labels(nodes, past)
-    written = np.flatnonzero(~known | changed)
+    had_text = np.append(past.has_text, False)[find(nodes.ids, past.items)]
+    has_text = np.zeros_like(had_text)
+    if encoder is not None and texts is not None:
+        filled = to_numpy(pc.not_equal(pc.utf8_trim_whitespace(texts), literal("")))
+        has_text = np.append(filled, False)[nodes.position]
+    late_text = known & has_text & ~had_text
+    written = np.flatnonzero(~known | changed | late_text)
     unlisted = ~known & (nodes.position < 0)
     check_feature_size(table.source, len(written), settings.width)
     src, dst, time = link_items(log, settings.window, settings.links)
@@ -125,19 +133,41 @@ def build(
             np.save(draft / "features.npy", encode(encoder, cells))
         recent = recent_history(log, settings.window, settings.links)
         touches = take(users, log.user[recent]), take(nodes.ids, log.item[recent])
-        history = History(settings, nodes.ids, labels, *touches, log.time[recent])
-        history.write(draft, continues=previous is not None)
-    counts = (int(mask.sum()) for mask in (~known, unlisted, changed))
-    new_items, unlisted_items, changed_labels = counts
+        build_id = _build_id(past.build, draft / "nodes.csv", src, dst, time)
+        items_so_far = nodes.ids, labels, had_text | has_text
+        history = History(settings, build_id, *items_so_far, *touches, log.time[recent])
+        parent_name = None if previous is None else Path(previous).resolve().name
+        history.write(draft, past.build or None, parent_name)
     return BuildSummary(
-        log_rows,
-        skipped_rows,
-        len(src),
-        new_items,
-        unlisted_items,
-        changed_labels,
-        settings.features,
+        log_rows=log_rows,
+        skipped_rows=skipped_rows,
+        covered_until=until if 0 < skipped_rows == log_rows else None,
+        events=len(src),
+        new_items=int((~known).sum()),
+        unlisted_items=int(unlisted.sum()),
+        changed_labels=int(changed.sum()),
+        late_texts=int(late_text.sum()),
+        feature_recipe=settings.features,
     )
+
+
+def _without_covered(rows: Table, times: Times, past: History) -> tuple[Table, Times, str | None]:
+    """Drops the rows from before their own user's last touch. Also names the latest such touch."""
+    known, last = past.last_touch(rows.ids("user"))
+    if not known.any():
+        return rows, times, None
+    fresh = ~known
+    fresh[known] = times.values[known] >= last
+    [until] = spelt(Times(last[[last.argmax()]], times.dated))
+    return rows.take(np.flatnonzero(fresh)), Times(times.values[fresh], times.dated), until
+
+
+def _build_id(parent: str, nodes_file: Path, *events: np.ndarray) -> str:
+    """From the content, so that building a month again from the same files keeps the chain."""
+    digest = hashlib.sha256(parent.encode() + nodes_file.read_bytes())
+    for column in events:
+        digest.update(column.data)
+    return digest.hexdigest()[:16]
 
 
 def _read(name: str, given: Any, required: list[str], optional: list[str], bar: bool) -> Table:

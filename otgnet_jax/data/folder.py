@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from otgnet_jax.data.columns import number_array, text_array
 from otgnet_jax.data.files import COMPRESSED, check_unused, staged
-from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, TemporalGraph
+from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, Build, TemporalGraph
 from otgnet_jax.data.times import Times, time_column
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
@@ -45,6 +45,13 @@ def read_recipe(folder: Path) -> dict[str, Any]:
     if not isinstance(recipe, dict) or recipe.get("format") != RECIPE_FORMAT:
         raise InputError(f"{path}: is not a recipe of format {RECIPE_FORMAT}.")
     return recipe
+
+
+def read_build(folder: Path) -> Build | None:
+    recipe = read_recipe(folder)
+    if "id" not in recipe:
+        return None
+    return Build(str(folder), recipe["id"], recipe.get("parent"), recipe.get("parent_name"))
 
 
 def write_recipe(folder: Path, **recipe: Any) -> None:

@@ -3,13 +3,33 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 NO_LABEL = -1
 TRAIN, VAL, TEST, UNLABELLED, UNASSIGNED = range(5)
 SPLIT_NAMES = ("train", "val", "test", "unlabelled")
+
+
+class Sources(NamedTuple):
+    """Where a graph's parts were read from, for messages."""
+
+    edges: str = "the events"
+    nodes: str = "the nodes"
+    features: str = "the features"
+
+
+class Build(NamedTuple):
+    """A folder's place in a chain of `otgnet build --previous`."""
+
+    folder: str
+    id: str
+    parent: str | None
+    parent_name: str | None
+
+
+_UNNAMED = Sources()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +51,8 @@ class TemporalGraph:
     dated: bool = False
     feature_recipe: str | None = None  # how `otgnet build` made the features
     listed: np.ndarray | None = None  # bool [nodes] in partial data: has a row in the node table
+    sources: Sources = _UNNAMED
+    build: Build | None = None
 
     @staticmethod
     def from_arrays(

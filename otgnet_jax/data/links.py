@@ -71,7 +71,7 @@ def link_items(
 
 
 def recent_history(log: Log, window: float | None, cap: int) -> np.ndarray:
-    """The rows that a later log may link to, and those of the last moment, which it may repeat."""
+    """The rows that a later log may link to, and each user's last, which it may repeat."""
     latest = np.ones(len(log.item), bool)
     previous = log.previous_touch()
     latest[previous[previous >= 0]] = False
@@ -79,7 +79,8 @@ def recent_history(log: Log, window: float | None, cap: int) -> np.ndarray:
     following = np.searchsorted(log.user[rows], log.user[rows], "right") - np.arange(len(rows)) - 1
     keep = np.zeros(len(log.item), bool)
     keep[rows[following <= cap]] = True  # one spare, for when the next row repeats an item
-    age = log.time.max() - log.time
+    first = _starts(log.user)
+    age = log.time[np.roll(first, -1)][np.cumsum(first) - 1] - log.time
     return np.flatnonzero((keep if window is None else keep & (age <= window)) | (age == 0))
 
 

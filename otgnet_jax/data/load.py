@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
 from otgnet_jax.data.authors import load_authors
-from otgnet_jax.data.folder import TABLE_SUFFIXES, find_file, read_recipe
+from otgnet_jax.data.folder import TABLE_SUFFIXES, find_file, read_build, read_recipe
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.nodes import Features
 from otgnet_jax.data.reading import read_table
@@ -44,7 +44,7 @@ def load(
 
 def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> TemporalGraph:
     recipe = read_recipe(folder)
-    if recipe.get("continues") and not partial:
+    if recipe.get("parent") and not partial:
         raise InputError(
             f"{folder}: was built with --previous and holds only what is new. Give it to "
             "`otgnet update` or `otgnet predict`."
@@ -63,4 +63,5 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
         nodes = read_table(nodes_file, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS)
     edges = read_table(edges_file, EDGE_COLUMNS)
     graph = assemble(edges, nodes, features, partial=partial, known=known)
-    return replace(graph, feature_recipe=recipe.get("features") if features else None)
+    feature_recipe = recipe.get("features") if features else None
+    return replace(graph, feature_recipe=feature_recipe, build=read_build(folder))

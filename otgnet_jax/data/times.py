@@ -72,6 +72,10 @@ def time_column(times: Times) -> pa.Array:
     return number_array((times.values // DAY).astype(np.int32)).cast(pa.date32())
 
 
+def spelt(times: Times) -> list[str]:
+    return [str(time) for time in time_column(times).to_pylist()]
+
+
 def _holds_numbers(table: Table, name: str) -> bool:
     """Goes by most of the first rows, so that an error falls on the odd one out."""
     column = table.columns[name]

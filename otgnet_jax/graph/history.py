@@ -10,6 +10,9 @@ from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
 
 # A column that barely varies in the first task must not swamp the others in a later one.
 FEATURE_CLIP = 10.0
+# With fewer validation nodes and no new class, older ones help to decide when to stop.
+FEW_VALIDATION_NODES = 50
+OLDER_VALIDATION_NODES = 300
 
 
 class Period(NamedTuple):
@@ -21,6 +24,7 @@ class Period(NamedTuple):
     val_label: np.ndarray  # [nodes] class of each validation node of a class seen so far
     held_out: np.ndarray  # [nodes] a validation or test node
     class_task: np.ndarray  # [classes seen so far]
+    late: tuple[np.ndarray, np.ndarray] | None = None  # known nodes and their first features
 
 
 class History(NamedTuple):
@@ -38,6 +42,10 @@ class History(NamedTuple):
     feature_mean: np.ndarray
     feature_scale: np.ndarray
     time_unit: np.ndarray  # scalar; infinite until some node has had events at two times
+
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        scaled = (features - self.feature_mean) / self.feature_scale
+        return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +68,11 @@ def open_task(index: int, before: History | None, period: Period, neighbours: in
     stream = NeighbourIndex(past.latest.with_rows(nodes), events)
     training = NeighbourIndex(past.latest_training.with_rows(nodes), training_events)
     label_counts, guess = _count_labels(past, period)
-    features = (period.features - past.feature_mean) / past.feature_scale
+    features = np.concatenate([past.features, past.standardised(period.features)], dtype=np.float32)
+    if period.late is not None:
+        features[period.late[0]] = past.standardised(period.late[1])
     history = past._replace(
-        features=np.concatenate(
-            [past.features, features.clip(-FEATURE_CLIP, FEATURE_CLIP)], dtype=np.float32
-        ),
+        features=features,
         label=period.label,
         val_label=period.val_label,
         label_counts=label_counts,
@@ -82,8 +90,16 @@ def open_task(index: int, before: History | None, period: Period, neighbours: in
         stream,
         training,
         fresh=_newly_labelled(past.label, period.label),
-        validation=_newly_labelled(past.val_label, period.val_label),
+        validation=_validation_nodes(past, period),
     )
+
+
+def _validation_nodes(past: History, period: Period) -> np.ndarray:
+    new = _newly_labelled(past.val_label, period.val_label)
+    if len(new) >= FEW_VALIDATION_NODES or len(period.class_task) > len(past.class_task):
+        return new
+    older = np.setdiff1d(np.flatnonzero(period.val_label != NO_LABEL), new)
+    return np.union1d(new, older[-OLDER_VALIDATION_NODES:])  # rows are in order of arrival
 
 
 def _first_history(period: Period, neighbours: int) -> History:

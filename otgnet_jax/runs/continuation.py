@@ -1,14 +1,17 @@
 """Joins a later period's own files to what a checkpoint holds."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from otgnet_jax.data.graph import NO_LABEL, TRAIN, UNASSIGNED, UNLABELLED, TemporalGraph
+from otgnet_jax.data.folder import read_build
+from otgnet_jax.data.graph import NO_LABEL, TRAIN, UNASSIGNED, UNLABELLED, Build, TemporalGraph
+from otgnet_jax.data.load import load
 from otgnet_jax.data.nodes import as_seen
 from otgnet_jax.errors import InputError
-from otgnet_jax.graph.history import Period
+from otgnet_jax.graph.history import History, Period
 from otgnet_jax.graph.neighbours import NOBODY, Events, Latest
 from otgnet_jax.graph.protocol import draw_split, first_training_events
 from otgnet_jax.runs.catalogue import Catalogue
@@ -22,11 +25,27 @@ class Continuation(NamedTuple):
     skipped_events: int
 
 
+def later_graph(last: Checkpoint, data: TemporalGraph | str | Path) -> TemporalGraph:
+    if isinstance(data, TemporalGraph):
+        return data
+    # First, as a missing month would otherwise show as an unknown node.
+    _check_chain(last, read_build(Path(data).expanduser()))
+    grouping = last.config.classes_per_task
+    return load(data, classes_per_task=grouping, partial=True, known=last.catalogue.ids)
+
+
+def with_build(source: dict[str, Any], graph: TemporalGraph) -> dict[str, Any]:
+    """`builds` lists the id of each folder learned so far; None for data made by other means."""
+    return source | {"builds": [*source.get("builds", []), graph.build and graph.build.id]}
+
+
 def continue_with(last: Checkpoint, graph: TemporalGraph, learning: bool) -> Continuation:
     """When `learning`, new labelled nodes are split and new classes join the learned ones."""
     rows = pd.Index(last.catalogue.ids).get_indexer(graph.node_ids).astype(np.int32)
     is_new = rows < 0
-    _check_fits(last, graph, is_new)
+    late = _first_features(last.history, graph, rows)
+    _check_chain(last, graph.build)
+    _check_fits(last, graph, is_new, reads_features=is_new.any() or len(late) > 0)
     rows[is_new] = len(last.catalogue.ids) + np.arange(is_new.sum())
     split = graph.split.copy()
     if learning:
@@ -38,35 +57,86 @@ def continue_with(last: Checkpoint, graph: TemporalGraph, learning: bool) -> Con
     if learning:
         catalogue = _admit_classes(catalogue, graph, split, task=len(last.log))
     events = Events(rows[graph.src], rows[graph.dst], graph.time)
-    covered = _covered(events, last.history.latest.with_rows(len(catalogue.ids)), last.frontier)
+    latest = last.history.latest.with_rows(len(catalogue.ids))
+    covered = _covered(events, latest, last.frontier)
+    if graph.build and graph.build.parent and graph.build.parent in _builds(last)[-1:]:
+        # The build has dropped what its parent held, so even an old event is new.
+        covered &= np.isin(events.time, last.frontier.time[:1])
     features = graph.features[is_new].reshape(is_new.sum(), last.history.features.shape[1])
     period = catalogue.period(events.take(~covered), features)
+    if len(late):
+        period = period._replace(late=(rows[late], graph.features[late]))
     return Continuation(catalogue, period, rows, int(covered.sum()))
 
 
-def _check_fits(last: Checkpoint, graph: TemporalGraph, is_new: np.ndarray) -> None:
+def _builds(last: Checkpoint) -> list[str | None]:
+    return last.source.get("builds", [])
+
+
+def _check_chain(last: Checkpoint, build: Build | None) -> None:
+    """A folder holds only what its parent lacks, so none may be left out or taken again later."""
+    learned = list(filter(None, _builds(last)))
+    if build is None or not learned or learned[-1] in (build.id, build.parent):
+        return
+    rebuild = "with --previous set to the folder that the run learned last"
+    if build.id in learned:
+        raise InputError(
+            f"{build.folder}: the run has learned this folder and later ones, whose labels it "
+            f"could undo; build any new files {rebuild}"
+        )
+    if build.parent in learned:
+        raise InputError(
+            f"{build.folder}: was built on {build.parent_name}, but the run has learned another "
+            f"folder since; build these files again {rebuild}"
+        )
+    if build.parent is not None:
+        raise InputError(
+            f"{build.folder}: was built on {build.parent_name}, which the run has not learned. "
+            f"Update with each missing folder first, up to {build.parent_name}, or build all "
+            f"files since the run {rebuild}"
+        )
+
+
+def _first_features(history: History, graph: TemporalGraph, rows: np.ndarray) -> np.ndarray:
+    """The graph's nodes that bring features for a known node whose own were all zero.
+
+    A training node is left as it is: closed-form methods hold sums over its row.
+    """
+    width = history.features.shape[1]
+    nodes = np.flatnonzero((rows >= 0) & graph.features.any(axis=1) & (width > 0))
+    blank = history.standardised(np.zeros(width, np.float32))
+    had_none = (history.features[rows[nodes]] == blank).all(axis=1)
+    return nodes[had_none & (history.label[rows[nodes]] == NO_LABEL)]
+
+
+def _check_fits(
+    last: Checkpoint, graph: TemporalGraph, is_new: np.ndarray, reads_features: bool
+) -> None:
+    edges, nodes, features = graph.sources
     if graph.listed is not None and (is_new & ~graph.listed).any():
         node = graph.node_ids[is_new & ~graph.listed][0]
-        raise InputError(f"node {node!r} has an event but is in neither the run nor the node table")
+        raise InputError(f"{edges}: node {node!r} is in neither the run nor {nodes}")
     if len(graph.time) and graph.dated != last.source["dated"]:
         kinds = ("numbers", "dates")
         raise InputError(
-            f"the data's times are {kinds[graph.dated]}, but the run's were "
+            f"{edges}: the times are {kinds[graph.dated]}, but the run's were "
             f"{kinds[last.source['dated']]}"
         )
     spellings = {as_seen(name): name for name in last.catalogue.class_names}
     for name in graph.class_names:
         if (known := spellings.get(as_seen(name), name)) != name:
-            raise InputError(f"the data has class {name!r} and the run {known!r}; spell them alike")
-    if not is_new.any():
+            raise InputError(f"{nodes}: has class {name!r} and the run {known!r}; spell them alike")
+    if not reads_features:
         return
     width, trained_width = graph.features.shape[1], last.history.features.shape[1]
     if width != trained_width:
-        raise InputError(f"the data has {width} features a node, but the run had {trained_width}")
+        raise InputError(
+            f"{features}: comes with {width} features a node, but the run had {trained_width}"
+        )
     recipes = [recipe or "your own" for recipe in (graph.feature_recipe, last.source["recipe"])]
     if recipes[0] != recipes[1]:
         raise InputError(
-            f"the data's features ({recipes[0]}) were made another way than the run's "
+            f"{features}: these features ({recipes[0]}) were made another way than the run's "
             f"({recipes[1]}); build the data with the same feature options"
         )
 

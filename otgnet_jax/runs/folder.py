@@ -52,6 +52,7 @@ def _refuse_occupied(folder: Path, resume: bool) -> None:
             raise InputError(f"{folder}: holds a run; add --resume to go on, or give a new folder")
         return
     # A run that died before its first checkpoint leaves nothing worth keeping.
+    leftovers = (LOCK, CURVES) if (folder / LOCK).exists() else ()
     for path in folder.glob("*"):
-        if path.name not in (LOCK, CURVES) and not path.match(_DRAFTS):
+        if path.name not in leftovers and not path.match(_DRAFTS):
             raise InputError(f"{folder}: is not empty (it holds {path.name}); give a new folder")

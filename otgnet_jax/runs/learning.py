@@ -88,7 +88,8 @@ def _frontier(last: Events | None, events: Events) -> Events:
 
 def _headline(task: int, entry: dict[str, Any]) -> str:
     seconds = entry["seconds"]
-    line = f"task {task + 1}: {seconds['epochs']} epochs, {seconds['total']:.1f} s"
+    epochs = f"{seconds['epochs']} epochs, " if seconds["epochs"] else ""
+    line = f"task {task + 1}: {epochs}{seconds['total']:.1f} s"
     for name, row in entry["test"].items():
         if (ap := scoring.mean(row)) is not None:
             line += f", {name.replace('_', '-')} {ap:.1f}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, TEST, UNLABELLED, VAL, TemporalGraph
+from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import open_task
@@ -20,21 +21,23 @@ from otgnet_jax.methods.registry import make_learner, with_method_defaults
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
-from otgnet_jax.runs.continuation import continue_with
+from otgnet_jax.runs.continuation import continue_with, later_graph, with_build
 from otgnet_jax.runs.folder import CHECKPOINT, RESULT, claimed
+from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
 from otgnet_jax.runs.prediction import Prediction, classify
-from otgnet_jax.runs.progress import Monitor
+from otgnet_jax.runs.progress import Monitor, skipped_note
 from otgnet_jax.runs.result import Result
 from otgnet_jax.stopwatch import Stopwatch
 
 Run = Result | Checkpoint | str | Path  # a finished run, or its folder
+Data = TemporalGraph | str | Path  # a graph, or what `load` takes
 UPDATE_SETTINGS = ("epochs", "patience", "learning_rate", "batch_size")
 
 
 def run(
-    graph: TemporalGraph,
+    graph: Data,
     config: Config | None = None,
     *,
     out: str | Path | None = None,
@@ -42,13 +45,18 @@ def run(
     progress: bool = False,
 ) -> Result:
     """Learns a graph task by task. With `out`, writes a checkpoint after each, and the results."""
-    config, schedule = check(graph, config or Config())
+    config = config or Config()
+    if not isinstance(graph, TemporalGraph):
+        graph = load(graph, classes_per_task=config.classes_per_task)
+    config, schedule = check(graph, config)
     source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
+    source = with_build(source, graph)
     tasks = min(config.tasks or schedule.periods, schedule.periods)
     with _session(out, resume, progress, config, source) as (last, monitor, keep, finish):
         if last and len(last.log) > tasks:
             raise InputError(f"{out}: has learned {len(last.log)} tasks, more than --tasks {tasks}")
         monitor.begin(last.log if last else [], tasks, config.epochs)
+        monitor.say(lopsided_cut(graph, schedule, config))
         capacity = last.capacity if last else reserve(graph, schedule, config)
         for arrival in islice(arrivals(graph, schedule), len(last.log) if last else 0, tasks):
             last = keep(learn_period(config, source, capacity, last, arrival, monitor))
@@ -58,39 +66,47 @@ def run(
 
 def update(
     previous: Run,
-    graph: TemporalGraph,
+    graph: Data,
     *,
     out: str | Path | None = None,
     resume: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Learns one more period from its own data. The previous run stays as it is."""
+    """Learns one more period from its own data. The previous run stays as it is.
+
+    Data with nothing new adds no task: the result is a copy of that run.
+    """
     old = open_checkpoint(previous)
     for name in settings.keys() - UPDATE_SETTINGS:
         raise InputError(f"an update can change {', '.join(UPDATE_SETTINGS)}, but not {name}")
-    config = old.config.with_settings(**settings)
+    config, graph = old.config.with_settings(**settings), later_graph(old, graph)
     joined = hashlib.sha256(f"{old.source['hash']} {graph.fingerprint()}".encode())
-    source = old.source | {"hash": joined.hexdigest()}
+    source = with_build(old.source, graph) | {"hash": joined.hexdigest()}
     catalogue, period, _, skipped = continue_with(old, graph, learning=True)
-    if not len(period.events.time) and np.array_equal(catalogue.truth, old.catalogue.truth):
-        raise InputError(f"nothing to learn: no new node or label, and {_skipped(skipped)}")
+    same_nodes = period.late is None and np.array_equal(catalogue.truth, old.catalogue.truth)
+    idle = same_nodes and not len(period.events.time)
+    config = old.config if idle else config
     with _session(out, resume, progress, config, source) as (last, monitor, keep, finish):
         monitor.begin((last or old).log, len(old.log) + 1, config.epochs)
-        monitor.say(_skipped(skipped))
+        monitor.say(skipped_note(skipped))
+        if idle:
+            monitor.say("no new event, node or label: the run is kept unchanged")
+            return finish(last or keep(replace(old, source=source)))
         arrival = catalogue, period
         return finish(
             last or keep(learn_period(config, source, old.capacity, old, arrival, monitor))
         )
 
 
-def predict(previous: Run, graph: TemporalGraph) -> Prediction:
+def predict(previous: Run, graph: Data) -> Prediction:
     """Classifies every unlabelled node after the events since the checkpoint. Changes nothing.
 
     Nodes that `graph` lists without a label, or for validation or testing, are classified too.
     """
     use_compilation_cache()
     old = open_checkpoint(previous)
+    graph = later_graph(old, graph)
     catalogue, period, rows, skipped = continue_with(old, graph, learning=False)
     task = open_task(len(old.log), old.history, period, old.config.neighbours)
     memory = make_learner(old.config).advance(old.memory, task, Capacity(old.capacity))
@@ -172,7 +188,3 @@ def reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacit
         learner.reserve(task, capacity)
         history = task.history
     return capacity
-
-
-def _skipped(events: int) -> str:
-    return f"skipped {events:,} events that the checkpoint already covers"

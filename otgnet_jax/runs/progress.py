@@ -11,6 +11,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from otgnet_jax.runs.folder import CURVES
 
 
+def skipped_note(events: int) -> str:
+    return f"skipped {events:,} events that the checkpoint already covers" if events else ""
+
+
 class Monitor:
     def __init__(self, folder: Path | None, visible: bool) -> None:
         self._curves = folder / CURVES if folder else None
@@ -50,7 +54,8 @@ class Monitor:
         )
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        if message:
+            self._console.print(message, soft_wrap=True)
 
     def _write(self, mode: str, points: Iterable[dict[str, float]]) -> None:
         if self._curves:

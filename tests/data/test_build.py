@@ -137,3 +137,38 @@ def test_the_commands(tmp_path, monkeypatch):
     assert load("made").fingerprint() == load("demo").fingerprint()
     build(LOG, ITEMS, "direct")
     assert load("built").fingerprint() == load("direct").fingerprint()
+
+
+@pytest.mark.parametrize("window", [None, "30d"])
+def test_a_row_is_compared_with_its_own_users_last(tmp_path, events, window):
+    january = [("u", "a", "2026-01-01"), ("u", "b", "2026-01-20"), ("typo", "a", "2062-01-05")]
+    build(log(*january), ITEMS, tmp_path / "1", window=window)
+    late = [("new", "c", "2026-01-02"), ("new", "a", "2026-01-03")]
+    rows = log(*january, *late, ("u", "c", "2026-02-10"))
+    summary = build(rows, ITEMS, tmp_path / "2", previous=tmp_path / "1")
+    links = {(src, dst) for src, dst, _ in events(load(tmp_path / "2", partial=True))}
+    assert links == {("a", "c"), ("c", "b")} | (set() if window else {("c", "a")})
+    assert (summary.skipped_rows, summary.covered_until) == (3, None)
+    again = build(rows, ITEMS, tmp_path / "3", previous=tmp_path / "2")
+    assert (again.skipped_rows, again.events, again.covered_until) == (6, 0, "2062-01-05")
+
+
+def test_an_items_first_text_is_written_once(tmp_path):
+    build(log(("u", "a", 1), ("u", "x", 2)), ITEMS | {"text": ["tea", " ", "jam"]}, tmp_path / "0")
+    items = {"item": list("abx"), "label": ["", "", ""], "text": ["other", "cake", "pie"]}
+    for month, expected in enumerate((["b", "x"], [])):
+        summary = build(log(), items, tmp_path / str(month + 1), previous=tmp_path / str(month))
+        graph = load(tmp_path / str(month + 1), partial=True)
+        assert (list(graph.node_ids), summary.late_texts) == (expected, len(expected))
+        assert graph.features.any(axis=1).all()
+
+
+def test_a_builds_id_follows_from_its_content_and_parent(tmp_path):
+    for name, rows in (("1", LOG), ("same", LOG), ("other", LOG | {"time": [1, 3]})):
+        build(rows, ITEMS, tmp_path / name)
+    build(LOG, ITEMS, tmp_path / "2", previous=tmp_path / "1")
+    first, same, other, second = (
+        load(tmp_path / name, partial=True).build for name in ("1", "same", "other", "2")
+    )
+    assert first.id == same.id == second.parent and first.parent is None
+    assert len({first.id, other.id, second.id}) == 3

@@ -48,6 +48,7 @@ def test_the_files_of_a_run(reference):
         (["run", "--device", "tpu"], "no tpu device"),
         (["run", "--set", "width=9000000000"], "GB of memory"),
         (["predict", ".", "demo", "--out", "p.csv"], "checkpoint.npz: no such file"),
+        (["predict", ".", "demo", "--out", "p.parquet"], "end the name in .csv"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, cause, tmp_path):

@@ -118,3 +118,15 @@ def test_two_runs_cannot_share_a_folder(data, tmp_path):
     with claimed(tmp_path, resume=False):
         done = small.otgnet("run", data, "--out", tmp_path, "--resume")
     assert done.returncode == 2 and "another run is using this folder" in done.stderr
+
+
+def test_curves_are_replaced_only_where_a_run_left_them(tmp_path):
+    own, left = tmp_path / "own", tmp_path / "left"
+    own.mkdir()
+    (own / "curves.jsonl").write_text("mine")
+    with pytest.raises(otg.InputError, match=r"holds curves\.jsonl"), claimed(own, resume=True):
+        pass
+    assert [path.read_text() for path in own.iterdir()] == ["mine"]
+    for resume in (False, True):
+        with claimed(left, resume):
+            (left / "curves.jsonl").touch()

@@ -100,24 +100,25 @@ def test_more_classes_than_there_was_room_for(earlier):
     assert result.class_incremental.matrix[-1][0] > 30
 
 
-def test_the_work_of_an_update_does_not_grow_with_the_history(earlier):
+def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypatch):
+    monkeypatch.setattr("otgnet_jax.graph.history.OLDER_VALIDATION_NODES", 2)
     last = earlier.checkpoint
     events = [(last.catalogue.ids[0], "new", last.frontier.time[0] + 1)]
     period = continue_with(last, partial(events, [("new", "class_0")]), learning=True).period
     task = open_task(2, last.history, period, 3)
     work = workspace.plan_work(task, Plan(task.fresh), 100, Reach(), Capacity())
-    assert len(workspace.nodes_read(work, len(period.label))) <= 2 + 2 * 3
+    # The event's two ends and two validation nodes, each with three neighbours.
+    assert len(workspace.nodes_read(work, len(period.label))) <= (2 + 2) * (1 + 3)
 
 
 @pytest.mark.parametrize(
     ("graph", "cause"),
     [
-        (lambda: partial([("who", "else", 10**9)]), "node 'else' .*neither|node 'who' .*neither"),
+        (lambda: partial([("who", "else", 10**9)]), "edges.*: node '(who|else)' is in neither"),
         (lambda: partial(rows=[("n", "a")], width=5), "5 features a node, but the run had 8"),
         (lambda: replace(partial(rows=[("n", "a")]), feature_recipe="glove"), "made another way"),
         (lambda: partial([("n", "n", "2030-01-01")], [("n", "a")]), "times are dates"),
         (lambda: partial(rows=[("n", "Class_0")]), "'Class_0' and the run 'class_0'"),
-        (partial, "nothing to learn"),
     ],
 )
 def test_data_that_does_not_fit_is_refused(earlier, tmp_path, graph, cause):
@@ -131,3 +132,93 @@ def test_an_update_cannot_write_into_its_own_source(earlier):
         with pytest.raises(otg.InputError, match=r"holds a run|other data"):
             otg.update(earlier.folder, later(earlier), out=earlier.folder, resume=resume)
     assert len(checkpoint.load(earlier.folder).log) == 2
+
+
+def test_an_update_with_no_new_class_stops_by_older_validation_nodes(earlier, monkeypatch):
+    last = earlier.checkpoint
+
+    def validation(label):
+        period = continue_with(last, partial(rows=[("n", label)]), learning=True).period
+        return open_task(2, last.history, period, 3).validation.tolist()
+
+    older = np.flatnonzero(last.history.val_label >= 0).tolist()
+    assert validation("class_0") == older and len(older) > 5
+    assert validation("new class") == []
+    monkeypatch.setattr("otgnet_jax.graph.history.OLDER_VALIDATION_NODES", 5)
+    assert validation("class_0") == older[-5:]
+
+
+RIDGE = otg.Config(method="ridge", ridge_features=8)
+ITEMS = [("a", "tea", "mint"), ("b", "tea", "mint"), ("c", "jam", "plum"), ("d", "jam", "plum")]
+
+
+def month(out, previous, log=(), items=(), **options):
+    log = pd.DataFrame(list(log), columns=["user", "item", "time"])
+    items = pd.DataFrame(list(items), columns=["item", "label", "text"])
+    otg.build(log, items, out, previous=previous, **options)
+    return out
+
+
+@pytest.fixture
+def january(tmp_path, monkeypatch):
+    """A run on the folder `jan`, where `x` is only in the log."""
+    monkeypatch.chdir(tmp_path)
+    log = [("u", "a", 1), ("u", "b", 2), ("v", "c", 3), ("v", "d", 4), ("w", "x", 5)]
+    return otg.run(month("jan", None, log, ITEMS, text_width=16), RIDGE, out="run")
+
+
+def test_months_are_learned_in_the_order_they_were_built(january):
+    month("feb", "jan", [("u", "e", 10)], [("e", "tea", "mint"), ("b", "jam", "mint")])
+    month("mar", "feb", [("u", "f", 20)], [("f", "", "mint")])
+    month("other", "jan", [("u", "f", 20)], [("f", "", "mint")])
+    for go_on in (otg.update, otg.predict):
+        for data in ("mar", otg.load("mar", partial=True)):
+            with pytest.raises(otg.InputError, match=r"mar: .* Update with .* up to feb, or build"):
+                go_on("run", data)
+    february = otg.update("run", "feb")
+    assert otg.predict(february, "feb").skipped_events == 2
+    with pytest.raises(otg.InputError, match="jan: the run has learned this folder and later ones"):
+        otg.update(february, "jan")
+    with pytest.raises(otg.InputError, match="other: was built on jan, but the run has learned"):
+        otg.update(february, "other")
+    by_hand = otg.update(february, partial(rows=[("c", "tea")]))
+    assert "f" in set(otg.update(by_hand, "mar").predictions.node)
+
+
+def test_a_month_with_nothing_new_keeps_the_run_and_the_chain(january, capsys):
+    result = otg.update("run", month("feb", "jan"), out="same", progress=True, epochs=1)
+    assert capsys.readouterr().err == "no new event, node or label: the run is kept unchanged\n"
+    before, after = contents(january.folder), contents(result.folder)
+    assert after.keys() == before.keys() and after["predictions.csv"] == before["predictions.csv"]
+    assert (len(result.checkpoint.log), result.checkpoint.config) == (1, january.checkpoint.config)
+    otg.update("same", month("mar", "feb", [("u", "c", 20)]), progress=True)
+    said = capsys.readouterr().err
+    assert said.startswith("task 2: ") and "epochs" not in said
+
+
+@pytest.mark.parametrize(("text", "label"), [("mint", "tea"), ("plum", "jam")])
+def test_text_that_comes_after_the_log_is_used(january, text, label):
+    month("feb", "jan", items=[("x", "", text)])
+    result = otg.update("run", "feb")
+    for table in (otg.predict("run", "feb").table, result.predictions):
+        assert table.set_index("node").predicted["x"] == label
+    features = dict(
+        zip(result.checkpoint.catalogue.ids, result.checkpoint.history.features, strict=True)
+    )
+    np.testing.assert_array_equal(features["x"], features["a" if text == "mint" else "c"])
+    kept = continue_with(result.checkpoint, partial(rows=[("x", "")], width=16), learning=True)
+    assert kept.period.late is None
+
+
+def test_a_new_users_old_events_are_learned_once(january):
+    month("feb", "jan", [("new", "a", 0), ("new", "c", 1)])
+    assert otg.predict("run", "feb").skipped_events == 0
+    february = otg.update("run", "feb")
+    assert february.checkpoint.history.degree.sum() == january.checkpoint.history.degree.sum() + 2
+    assert otg.predict(february, "feb").skipped_events == 1
+
+
+def test_a_misfit_names_its_file(january):
+    otg.save(partial(rows=[("n", "tea")], width=5), "narrow")
+    with pytest.raises(otg.InputError, match=r"narrow.features\.npy: .* 5 features"):
+        otg.predict("run", "narrow")
