@@ -33,9 +33,14 @@ class EventAttention(nn.Module):
         w_out = self.param("out", nn.initializers.lecun_normal(), (self.heads, size, self.width))
 
         match = jnp.einsum("hak,hbk->ahb", w_query, w_key).reshape(dim, -1) * size**-0.5
-        probes = (query @ match).reshape(-1, self.heads, dim)
-        weights = masked_softmax(jnp.einsum("qhd,qnd->qhn", probes, events), present[:, None])
-        means = jnp.einsum("qhn,qnd->qhd", weights, events).reshape(len(query), -1)
+
+        # Head by head, because a CPU multiplies many tiny matrices far slower than vectors.
+        def mean_event(probe: Array) -> Array:
+            weights = masked_softmax(jnp.einsum("qd,qnd->qn", probe, events), present)
+            return jnp.einsum("qn,qnd->qd", weights, events)
+
+        probes = jnp.split(query @ match, self.heads, axis=-1)
+        means = jnp.concatenate([mean_event(probe) for probe in probes], axis=-1)
         return means @ (w_value @ w_out).reshape(-1, self.width)
 
 
