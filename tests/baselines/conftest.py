@@ -19,7 +19,9 @@ NODES, FEATURES, CLASS_ROOM = 40, 6, 8
 class World:
     """Nodes 0 to 35 have events; the last four have none."""
 
-    config = Config(width=8, neighbours=3, time_width=3, head_width=8, dropout=0.0)
+    config = Config(
+        width=8, neighbours=3, time_width=3, head_width=8, dropout=0.0, feature_noise=0.0
+    )
 
     def __init__(self):
         rng = np.random.default_rng(0)

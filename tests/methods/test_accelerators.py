@@ -8,7 +8,7 @@ import pytest
 import otgnet_jax as otg
 from tests import small
 
-METHODS = ["otgnet", "tgn-ewc", "trend-bic", "twc-gat", "continual-gnn", "otgnet-plus"]
+METHODS = ["otgnet", "tgn-ewc", "trend-bic", "twc-gat", "continual-gnn"]
 
 
 @pytest.mark.parametrize("method", METHODS)

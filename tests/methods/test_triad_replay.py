@@ -46,7 +46,7 @@ def test_the_replay_loss_is_the_papers():
     strategy = TriadReplay(small.CONFIG.with_settings(rho=0.5))
     plan = strategy.plan({"buffer": stored}, small.task_of([], [0] * 10))
     assert plan.replayed.tolist() == list(range(10))
-    states, logits = np.random.default_rng(0).normal(size=(2, 12, 4))
+    states, logits = np.random.default_rng(0).normal(size=(2, 12, 4)).astype(np.float32)
     output, labels = Output(logits, states, states, {}), np.zeros(12, int)
     targets = jax.tree.map(lambda column: np.pad(column, (0, 2)), plan.targets)
     step = Step(None, output, labels, None, np.zeros(4, int), None)

@@ -96,7 +96,7 @@ def test_no_features_tiny_classes_no_buffer_and_a_head_per_task():
     src, dst = np.array([[0, 0, 0, 2, 4, 4, 5], [1, 2, 3, 3, 0, 4, 4]])
     graph = otg.TemporalGraph.from_arrays(src, dst, np.arange(7), list("abbbcd"))
     config = configure("continual-gnn", per_task_heads=True, classes_per_task=2, buffer_nodes=0)
-    curves = otg.run(graph, config).checkpoint.log[0]["curves"]
+    curves = otg.run(graph, config.with_settings(feature_noise=0)).checkpoint.log[0]["curves"]
     assert curves[-1]["loss"] < 0.5 * curves[0]["loss"]  # the hub differs by its degree alone
 
 

@@ -86,8 +86,8 @@ def test_tuning_chooses_on_validation_nodes_and_the_tables_reuse_it(call):
 
 
 def test_a_tie_keeps_the_methods_own_settings(call):
-    call(tune, f"{COMMAND} --methods mine --rates 1 --grid gamma=5,20,40")
-    assert tomllib.loads(Path("out/tuned.toml").read_text())["mine"]["gamma"] == 20
+    call(tune, f"{COMMAND} --methods mine --rates 1 --grid gamma=5,200,400")
+    assert tomllib.loads(Path("out/tuned.toml").read_text())["mine"]["gamma"] == 200
 
 
 def test_methods_may_follow_each_other_without_commas():

@@ -93,7 +93,7 @@ def test_a_requeued_allocation_takes_only_what_is_left(here, monkeypatch):
 
 def test_other_settings_or_data_get_another_folder(here):
     folder = runs()[0].folder
-    assert runs(learning_rate=0.001, gamma=20)[0].folder == folder
+    assert runs(learning_rate=0.001, gamma=200)[0].folder == folder
     assert runs(gamma=2)[0].folder != folder
     np.save("data/features.npy", np.load("data/features.npy") + 1)
     assert runs()[0].folder != folder
