@@ -75,10 +75,7 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
         return pyg and REFERENCE[work] * pyg / REFERENCE["pyg"]
 
     share = ours.flops / seconds["train"] / (peak := 2 * len(square) ** 3 / seconds["product"])
-    note = (
-        f"{len(task.training.events.time):,} events; first call "
-        f"{timings['train'].first_seconds:.1f} s; {share:.0%} of {peak / 1e9:.0f} GFLOP/s"
-    )
+    note = f"{len(task.training.events.time):,} events; {share:.0%} of {peak / 1e9:.0f} GFLOP/s"
     yield Row(f"{name}: a training epoch", seconds["train"], PYG, pyg, 16, note)
     both = seconds["train"] + seconds["validate"]
     yield Row(f"{name}: training and validation", both, AUTHORS, scaled("both"), 30)

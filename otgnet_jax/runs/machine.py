@@ -16,7 +16,7 @@ from otgnet_jax.graph.protocol import Schedule
 CACHE_VARIABLE = "OTGNET_CACHE_DIR"
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
 _DETERMINISTIC_GPU = "--xla_gpu_deterministic_ops"
-_BASE_BYTES = 700e6  # the interpreter, JAX and compiled code
+_BASE_BYTES = 1e9  # the interpreter, JAX and compiled code
 
 
 def select_device(name: str | None) -> None:
@@ -56,9 +56,9 @@ def use_compilation_cache() -> None:
 
 
 def estimate_bytes(graph: TemporalGraph, schedule: Schedule, config: Config) -> float:
-    """Peak memory of a run on a CPU: data per node, and the batches of the longest period."""
+    """Peak memory on a CPU, fitted to `experiments.bench growth`: nodes, and the longest period."""
     nodes, width = graph.features.shape
-    per_node = 4 * (4 * width + 4 * config.width + 2 * len(graph.class_names))
+    per_node = 4 * (6 * width + 5 * config.width + 2 * len(graph.class_names))
     per_node += 50 * config.neighbours + 200
     per_event = 130 * (config.neighbours + 2)
     longest = np.bincount(schedule.event_period).max()
