@@ -53,7 +53,7 @@ class NeighbourIndex:
         self._keys = self._key(ends.src[order], order // 2)
         self._starts = np.append(0, np.bincount(ends.src, minlength=len(stored.nodes)).cumsum())
         # The extra entry gives empty slots something to read.
-        self._neighbours = np.append(ends.dst[order], NOBODY).astype(np.int32)
+        self._neighbours = np.append(ends.dst[order].astype(np.int32), np.int32(NOBODY))
         self._times = np.append(ends.time[order], 0)
         # Periods cut by class, and events delivered late, reach back before stored events.
         self._overlaps = bool(
