@@ -7,6 +7,11 @@ import numpy as np
 NOBODY = -1
 
 
+def pair_key(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One int64 per ordered pair of nodes, which sorts as the pairs do."""
+    return first.astype(np.int64) << 32 | second
+
+
 class Events(NamedTuple):
     """Events in order. Times stay int64 or float64; only their differences are ever narrowed."""
 

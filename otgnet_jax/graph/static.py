@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from otgnet_jax.graph.history import Task
-from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.graph.neighbours import Events, pair_key
 
 # Sorted pairs of nodes, each packed into an int64. A checkpoint stores the dict as it is.
 # "all" is for scoring; "training" leaves out the events with a validation or test node.
@@ -31,4 +31,4 @@ def adjacency(pairs: np.ndarray, nodes: int) -> csr_array:
 
 def _pairs(events: Events) -> np.ndarray:
     low, high = np.minimum(events.src, events.dst), np.maximum(events.src, events.dst)
-    return (low.astype(np.int64) << 32 | high)[low != high]
+    return pair_key(low, high)[low != high]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from otgnet_jax.graph.history import Task
-from otgnet_jax.graph.neighbours import NOBODY, Events
+from otgnet_jax.graph.neighbours import NOBODY, Events, pair_key
 
 WINDOW = 20  # the latest neighbours of a node among which its triads are sought
 CENTRES_AT_ONCE = 50_000  # bounds memory: a centre has up to 190 pairs of neighbours
@@ -24,7 +24,7 @@ def find_triads(task: Task) -> Triads:
     parts = []
     for centres in np.array_split(task.fresh, len(task.fresh) // CENTRES_AT_ONCE + 1):
         nodes, opened = _wedges(task, centres, label)
-        keys = _pair_key(nodes[:, 1], nodes[:, 2])
+        keys = _link_key(nodes[:, 1], nodes[:, 2])
         found = np.searchsorted(pair_keys, keys)
         linked = pair_keys[found] == keys
         keep = ~linked | (last_times[found] > opened)
@@ -45,7 +45,7 @@ def _wedges(task: Task, centres: np.ndarray, label: np.ndarray) -> tuple[np.ndar
     )
     edges = Events(centres[row], window.nodes[row, slot], window.times[row, slot])
     edges = edges.take(np.lexsort((edges.time, edges.dst, edges.src)))
-    edges = edges.take(np.unique(edges.src << 32 | edges.dst, return_index=True)[1])
+    edges = edges.take(np.unique(pair_key(edges.src, edges.dst), return_index=True)[1])
     position = np.arange(len(edges.src))
     later = np.searchsorted(edges.src, edges.src, side="right") - position - 1
     first = np.repeat(position, later)
@@ -64,10 +64,10 @@ def _last_events(task: Task, label: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     events = Events(*map(np.concatenate, zip(earlier, events, strict=True)))
     events = events.take((label[events.src] == label[events.dst]) & (label[events.src] != NOBODY))
     events = events.take(np.argsort(events.time, kind="stable")[::-1])
-    keys, last = np.unique(_pair_key(events.src, events.dst), return_index=True)
+    keys, last = np.unique(_link_key(events.src, events.dst), return_index=True)
     # The extra key keeps every search in bounds.
     return np.append(keys, np.iinfo(np.int64).max), np.append(events.time[last], 0)
 
 
-def _pair_key(one: np.ndarray, two: np.ndarray) -> np.ndarray:
-    return np.minimum(one, two).astype(np.int64) << 32 | np.maximum(one, two)
+def _link_key(one: np.ndarray, two: np.ndarray) -> np.ndarray:
+    return pair_key(np.minimum(one, two), np.maximum(one, two))

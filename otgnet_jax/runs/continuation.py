@@ -12,7 +12,7 @@ from otgnet_jax.data.load import load
 from otgnet_jax.data.nodes import as_seen
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.history import History, Period
-from otgnet_jax.graph.neighbours import NOBODY, Events, Latest
+from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, pair_key
 from otgnet_jax.graph.protocol import draw_split, first_training_events
 from otgnet_jax.runs.catalogue import Catalogue
 from otgnet_jax.runs.checkpoint import Checkpoint
@@ -183,5 +183,5 @@ def _covered(events: Events, latest: Latest, frontier: Events) -> np.ndarray:
         stored = Latest(latest.nodes[end], latest.times[end])
         covered &= (stored.nodes[:, 0] != NOBODY) & (events.time <= stored.last_time())
     on_frontier = np.isin(events.time, frontier.time[:1])
-    pairs, seen = (part.src.astype(np.int64) << 32 | part.dst for part in (events, frontier))
+    pairs, seen = (pair_key(part.src, part.dst) for part in (events, frontier))
     return covered & (~on_frontier | np.isin(pairs, seen))
