@@ -12,12 +12,14 @@ import jax
 import typer
 
 from experiments.benchmarks import builders, commands, growth, influence, selection, training
-from experiments.benchmarks.measure import Row
+from experiments.benchmarks.measure import Row, peer_device
 from otgnet_jax.cli.exits import run_app
 from otgnet_jax.errors import InputError
 
 DEFAULT = ("training", "influence", "selection")
-SECTIONS = f"Any of {', '.join(DEFAULT)} (the default), shapes, commands, builders, growth."
+SECTIONS = (
+    f"Any of {', '.join(DEFAULT)} (the default), shapes, commands, methods, builders, growth."
+)
 
 
 def bench(
@@ -26,7 +28,8 @@ def bench(
         Path | None, typer.Option(help="yelp.csv in the authors' format, for `training`.")
     ] = None,
     data: Annotated[
-        list[Path] | None, typer.Option(help="A data folder for `commands`; may be repeated.")
+        list[Path] | None,
+        typer.Option(help="A data folder for `commands` and `methods`; may be repeated."),
     ] = None,
 ) -> None:
     """Time otgnet-jax beside its peers, which the `bench` extra installs."""
@@ -36,6 +39,7 @@ def bench(
         "selection": selection.rows,
         "shapes": lambda: chain(influence.extra_rows(), selection.extra_rows()),
         "commands": lambda: commands.rows(data or []),
+        "methods": lambda: commands.method_rows(data or []),
         "builders": builders.rows,
         "growth": growth.rows,
     }
@@ -53,7 +57,7 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text() if cpu_info.exists() else "")
     return (
         f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores; JAX "
-        f"{jax.__version__} on {jax.devices()[0].device_kind}; peers on the CPU; "
+        f"{jax.__version__} on {jax.devices()[0].device_kind}; PyTorch on {peer_device()}; "
         f"Python {platform.python_version()}"
     )
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from otgnet_jax.data.synth import synthesize
     from otgnet_jax.errors import InputError, TrainingError
     from otgnet_jax.methods.registry import register
-    from otgnet_jax.runs.loop import predict, run, update
+    from otgnet_jax.runs.loop import predict, run, run_seeds, update
     from otgnet_jax.runs.prediction import Prediction
     from otgnet_jax.runs.result import Result
 
@@ -29,6 +29,7 @@ _HOMES = {
     "predict": "runs.loop",
     "register": "methods.registry",
     "run": "runs.loop",
+    "run_seeds": "runs.loop",
     "save": "data.folder",
     "synthesize": "data.synth",
     "update": "runs.loop",
@@ -45,6 +46,7 @@ __all__ = [
     "predict",
     "register",
     "run",
+    "run_seeds",
     "save",
     "synthesize",
     "update",

@@ -32,6 +32,7 @@ class Config:
     halve_rate_every: int = 100
     weight_decay: float = 0.3
     average_weights: bool = True
+    bfloat16: bool = False
 
     # Network
     width: int = 48

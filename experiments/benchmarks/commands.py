@@ -1,14 +1,19 @@
 """Each command in a fresh process, with an empty compilation cache and then a full one."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import otgnet_jax as otg
-from experiments.benchmarks.measure import Row, command_code, in_fresh_process
+from experiments.benchmarks.measure import Row, command_code, in_fresh_process, side_by_side
+from otgnet_jax.methods.registry import METHODS
+from otgnet_jax.report import render
 from otgnet_jax.runs.machine import CACHE_VARIABLE
 
 
@@ -17,10 +22,47 @@ def rows(data: list[Path]) -> Iterator[Row]:
         for words in (["--help"], ["methods"], ["inspect", "demo"]):
             seconds, memory = in_fresh_process(command_code(*words), scratch)
             yield Row(f"otgnet {' '.join(words)}", seconds, note=memory)
-    for source in ["demo", *(str(path.resolve()) for path in data)]:
+    for source in dict.fromkeys(["demo", *_sources(data)]):
         for method in ("otgnet", "otgnet-plus"):
             with tempfile.TemporaryDirectory() as scratch:
                 yield from _monthly_job(source, method, Path(scratch))
+        yield from _in_python(source)
+
+
+def method_rows(data: list[Path]) -> Iterator[Row]:
+    """A whole run of every method, with the default settings."""
+    for source, method in product(_sources(data), METHODS):
+        with tempfile.TemporaryDirectory() as scratch:
+            words = ["run", source, "--method", method]
+            yield _cold_and_warm(f"{Path(source).name}, {method}", words, Path(scratch))
+
+
+def _sources(data: list[Path]) -> list[str]:
+    return [str(path.resolve()) for path in data] or ["demo"]
+
+
+def _cold_and_warm(work: str, words: list[str], scratch: Path) -> Row:
+    cache = {CACHE_VARIABLE: str(scratch / f"cache-{words[0]}")}
+    (cold, _), (warm, memory) = (
+        in_fresh_process(command_code(*words, "--out", f"{words[0]}-{turn}"), scratch, **cache)
+        for turn in range(2)
+    )
+    return Row(work, warm, note=f"cold {cold:.1f} s; {memory}")
+
+
+def _in_python(source: str) -> Iterator[Row]:
+    """What a process pays once it has its imports and its compiled code."""
+    graph = otg.load(source)
+    result = otg.run(graph)
+    curves = [point for entry in result.checkpoint.log for point in entry["curves"]]
+    works: dict[str, Callable[[], Any]] = {
+        "otg.load": lambda: otg.load(source),
+        "otg.run": lambda: otg.run(graph),
+        "otg.predict": lambda: otg.predict(result, graph),
+        "the report": partial(render, result.to_dict(), curves, result.triads),
+    }
+    for name, timing in side_by_side(works, repeats=1).items():
+        yield Row(f"{Path(source).name}, in Python: {name}", timing.seconds)
 
 
 def _monthly_job(source: str, method: str, scratch: Path) -> Iterator[Row]:
@@ -45,10 +87,4 @@ def _monthly_job(source: str, method: str, scratch: Path) -> Iterator[Row]:
         ["predict", "run-0", "later"],
         ["update", "run-0", "later"],
     ):
-        cache = {CACHE_VARIABLE: str(scratch / f"cache-{words[0]}")}
-        (cold, _), (warm, memory) = (
-            in_fresh_process(command_code(*words, "--out", f"{words[0]}-{turn}"), scratch, **cache)
-            for turn in range(2)
-        )
-        work = f"{Path(source).name}, {method}: {words[0]}"
-        yield Row(work, warm, note=f"cold {cold:.1f} s; {memory}")
+        yield _cold_and_warm(f"{Path(source).name}, {method}: {words[0]}", words, scratch)

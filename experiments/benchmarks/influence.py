@@ -96,7 +96,7 @@ def _dattri_to_tolerance(problem: Problem, solver: str, damping: float) -> Calla
     depth = max(int(_solver(problem, solver, damping=damping, tol=TOL)().steps) - 1, 1)
     for _ in range(30):
         solve = peer.dattri(solver, depth, damping, scale)
-        value = unravel(jnp.asarray(solve().numpy()))
+        value = unravel(jnp.asarray(flat(solve())))
         product = influence.hvp(loss, problem.params, problem.data, value, damping=damping)
         if _difference(product, vector) <= TOL:
             return solve

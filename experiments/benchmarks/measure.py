@@ -47,6 +47,8 @@ def time_once(work: Callable[[], Any]) -> tuple[float, Any]:
     """The seconds that one call takes until its arrays are ready, and its result."""
     start = time.perf_counter()
     result = jax.block_until_ready(work())
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - start, result
 
 
@@ -93,6 +95,12 @@ def import_peer(module: str) -> ModuleType | None:
         return importlib.import_module(module)
     except ImportError:
         return None
+
+
+def peer_device() -> str:
+    """PyTorch's device: the GPU if JAX is on one and PyTorch can use it too."""
+    torch = import_peer("torch") if jax.default_backend() == "gpu" else None
+    return "cuda" if torch and torch.cuda.is_available() else "cpu"
 
 
 def missing_peer(work: str, seconds: float, peer: str, target: float | None = None) -> Row:

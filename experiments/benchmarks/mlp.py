@@ -11,6 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
+from experiments.benchmarks.measure import peer_device
+
 
 def loss(params: PyTree, batch: tuple[Array, Array]) -> Array:
     x, y = batch
@@ -39,7 +41,8 @@ class Problem:
 
 def flat(tree: PyTree) -> np.ndarray:
     """JAX's or PyTorch's arrays as one vector."""
-    return np.concatenate([np.asarray(x).ravel() for x in jax.tree.leaves(tree)])
+    leaves = (x.cpu() if hasattr(x, "cpu") else x for x in jax.tree.leaves(tree))
+    return np.concatenate([np.asarray(x).ravel() for x in leaves])
 
 
 class TorchProblem:
@@ -49,9 +52,9 @@ class TorchProblem:
         import torch
 
         def tensors(tree: PyTree) -> list:
-            return [torch.tensor(np.asarray(x)) for x in jax.tree.leaves(tree)]
+            return [self.tensor(np.asarray(x)) for x in jax.tree.leaves(tree)]
 
-        self.torch = torch
+        self.torch, self.tensor = torch, functools.partial(torch.tensor, device=peer_device())
         self.params, self.vector = tensors(problem.params), tensors(problem.vector)
         self.x, y = tensors(problem.data)
         self.y = y.long()
@@ -95,7 +98,7 @@ class TorchProblem:
         """dattri's full-batch solve of the same system. It takes a depth, not a tolerance."""
         from dattri.func import hessian
 
-        params, vector = (self.torch.tensor(flat(x)) for x in (self.params, self.vector))
+        params, vector = (self.tensor(flat(x)) for x in (self.params, self.vector))
         # dattri differentiates in every argument it is given, so the data is kept out of them.
         if solver == "cg":
             whole = functools.partial(self.flat_loss, x=self.x, y=self.y)
@@ -107,4 +110,4 @@ class TorchProblem:
             damping=damping / scale,
             scaling=scale,
         )
-        return lambda: lissa((params, self.torch.zeros(1)), vector, in_dims=(None, 0))[0]
+        return lambda: lissa((params, self.tensor([0.0])), vector, in_dims=(None, 0))[0]

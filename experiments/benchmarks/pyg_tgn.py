@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from experiments.benchmarks.measure import peer_device
 from otgnet_jax.config import Config
 from otgnet_jax.graph.history import Task
 
@@ -16,13 +17,14 @@ def pyg_epoch(task: Task, config: Config) -> Callable[[], float]:
 
     torch.manual_seed(0)
     history, events, width = task.history, task.training.events, config.width
-    nodes = len(history.label)
+    nodes, device = len(history.label), peer_device()
     src, dst, time = (
-        torch.from_numpy(column.astype(np.int64))
+        torch.tensor(column.astype(np.int64), device=device)
         for column in (events.src, events.dst, events.time - events.time[0])
     )
-    features, label = torch.from_numpy(history.features), torch.from_numpy(history.label).long()
-    message = torch.zeros(len(src), 1)  # the events have no features of their own
+    features = torch.tensor(history.features, device=device)
+    label = torch.tensor(history.label, device=device).long()
+    message = torch.zeros(len(src), 1, device=device)  # the events have no features of their own
 
     time_width = config.time_width
     identity = IdentityMessage(1, width, time_width)
@@ -30,10 +32,10 @@ def pyg_epoch(task: Task, config: Config) -> Callable[[], float]:
     project = torch.nn.Linear(features.shape[1], width)
     attend = TransformerConv(width, width // 2, heads=2, dropout=0.1, edge_dim=time_width)
     head = torch.nn.Linear(width, len(history.class_task))
-    modules = torch.nn.ModuleList([memory, project, attend, head])
+    modules = torch.nn.ModuleList([memory, project, attend, head]).to(device)
     optimiser = torch.optim.Adam(modules.parameters(), config.learning_rate or 1e-3)
-    neighbours = LastNeighborLoader(nodes, config.neighbours)
-    row_of = torch.empty(nodes, dtype=torch.long)
+    neighbours = LastNeighborLoader(nodes, config.neighbours, device)
+    row_of = torch.empty(nodes, dtype=torch.long, device=device)
 
     def epoch() -> float:
         memory.reset_state()
@@ -42,7 +44,7 @@ def pyg_epoch(task: Task, config: Config) -> Callable[[], float]:
             batch = slice(start, start + config.batch_size)
             ends = torch.cat([src[batch], dst[batch]])
             members, edges, edge_ids = neighbours(ends.unique())
-            row_of[members] = torch.arange(len(members))
+            row_of[members] = torch.arange(len(members), device=device)
             state, last_update = memory(members)
             ages = memory.time_enc((last_update[edges[0]] - time[edge_ids]).float())
             embedding = attend(state + project(features[members]), edges, ages)

@@ -1,5 +1,6 @@
 """Queries laid out in fixed shapes, with each distinct node of a batch listed once."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +16,23 @@ READOUT_NODES = 640
 GROUP = 3
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Windows:
+    """Two slices of a batch's nodes; see `graph.windows`."""
+
+    first_crossing: Any
+    learned: int = field(metadata={"static": True})  # rows from the start
+    crossing: int = field(metadata={"static": True})  # rows from `first_crossing`
+
+
 class Batch(NamedTuple):
     """Padding is all zeros, so it is neither `scored` nor written."""
 
     nodes: Any  # [distinct nodes] rows of the node table; the queries index this list
     size: Any  # how many of `nodes` are real
     queries: Queries
+    windows: Windows | None = None
 
 
 class Batches(NamedTuple):
@@ -56,8 +68,7 @@ def training_batches(
     scored[ends.centre] = False
     eventless = np.flatnonzero(scored)
     count = -(-max(len(index.events.time), len(eventless)) // batch_size)
-    # Spread out, because alone in a batch their mean loss would outweigh the other nodes'.
-    batch = np.append(batch, np.arange(len(eventless)) * count // max(len(eventless), 1))
+    batch = np.append(batch, _emptiest(np.bincount(batch, minlength=count), len(eventless)))
     queries = jax.tree.map(
         lambda *parts: np.concatenate(parts), ends, readouts(index.stored, eventless, unit, reach)
     )
@@ -104,6 +115,16 @@ def most_readout_batches(rows: int, mentions: int) -> int:
 def readout_room(mentions: int) -> int:
     """Distinct nodes in a batch of readouts that each read `mentions` nodes."""
     return READOUT_NODES * -(-mentions // 8)
+
+
+def _emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:
+    """A batch for each of `extra` more rows, as if each in turn joined the emptiest.
+
+    That keeps the largest batch small, and no row alone, where it would outweigh all others.
+    """
+    level = max(sizes.max(initial=0), -(-(sizes.sum() + extra) // max(len(sizes), 1)))
+    _, batch = np.nonzero(np.arange(level)[:, None] >= sizes)
+    return batch[:extra]
 
 
 def _share_nodes(

@@ -1,7 +1,7 @@
 """All that a method may know: fixed-size data per node, and the events of one period."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,11 @@ FEATURE_CLIP = 10.0
 # With fewer validation nodes and no new class, older ones help to decide when to stop.
 FEW_VALIDATION_NODES = 50
 OLDER_VALIDATION_NODES = 300
+
+
+def gate_class(label: Any, guess: Any) -> Any:
+    """What OTGNet's gate sees of a node: its training label, else its pseudo-label."""
+    return label + (label == NO_LABEL) * (guess - label)  # for NumPy and JAX alike
 
 
 class Period(NamedTuple):

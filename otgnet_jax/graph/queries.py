@@ -54,6 +54,8 @@ class Reach(NamedTuple):
     hops: int = 1
     paired: bool = False  # needs the query of the event's other end in the same batch
     stateful: bool = True
+    gated: bool = False  # other classes send what takes no gradient; see `graph.windows`
+    filtered: bool = False  # nor does the message of an event between two classes
 
 
 def readouts(table: Latest, nodes: np.ndarray, time_unit: np.ndarray, reach: Reach) -> Queries:

@@ -1,7 +1,6 @@
 """EWC (Kirkpatrick et al., PNAS 2017): pull each parameter back as hard as old tasks need it."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.history import Task
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.snapshot import Readouts, Snapshot
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
@@ -84,7 +84,7 @@ def _apart(readouts: Readouts) -> Readouts:
     return Readouts(nodes, Batch(local, sizes, queries), labels[:, None])
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _add_squares(
     network: Backbone, params: Any, class_task: Array, total: Any, singles: Readouts
 ) -> Any:

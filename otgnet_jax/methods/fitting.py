@@ -1,17 +1,20 @@
 """Adam, validation and early stopping, shared by every method that trains."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import TrainingError
+from otgnet_jax.methods import seeds
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Recorder
 from otgnet_jax.models.layers import cross_entropy, own_head
 from otgnet_jax.stopwatch import Stopwatch
@@ -22,7 +25,7 @@ _ADAM = optax.scale_by_adam()
 class Trainee(NamedTuple):
     params: Any
     moments: Any
-    mean: Any  # of the parameters over this epoch's steps
+    mean: Any  # of the parameters over this epoch's steps; None if they are not averaged
     steps: Any
 
 
@@ -34,8 +37,18 @@ class Rates(NamedTuple):
     decay: Any
 
 
+class Best(NamedTuple):
+    """The state of early stopping."""
+
+    params: Any
+    right: Any
+    loss: Any
+    epoch: Any
+    stopped: Any
+
+
 class Validation(NamedTuple):
-    totals: Array  # the sum of `tally` over the validation nodes
+    totals: Any  # the sum of `tally` over the validation nodes
     finite: Any = True
 
 
@@ -50,9 +63,8 @@ def descend(trainee: Trainee, grads: Any, rates: Rates, side_networks: tuple[str
         return param - rates.main * (step + decay)
 
     params, count = jax.tree.map_with_path(move, trainee.params, steps), trainee.steps + 1
-    return Trainee(
-        params, moments, optax.incremental_update(params, trainee.mean, 1 / count), count
-    )
+    mean = trainee.mean and optax.incremental_update(params, trainee.mean, 1 / count)
+    return Trainee(params, moments, mean, count)
 
 
 def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task: bool) -> Array:
@@ -62,54 +74,82 @@ def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task
     return jnp.where(real, jnp.stack(columns), 0).sum(-1)
 
 
-@jax.jit
-def new_trainee(params: Any) -> Trainee:
-    return Trainee(params, _ADAM.init(params), params, jnp.float32(0))
+@compiled(static=1, brief=True)
+def begin(averaged: bool, params: Any) -> tuple[Trainee, Best]:
+    trainee = Trainee(params, _ADAM.init(params), params if averaged else None, jnp.float32(0))
+    return trainee, Best(params, jnp.float32(-1), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+
+
+@compiled(brief=True)
+def judge(best: Best, params: Any, validation: Validation, epoch: Any, patience: Any) -> Best:
+    """The best epoch has the most right answers, then the lowest loss. Ties go to the later."""
+    _, right, loss = validation.totals
+    better = ~best.stopped & ((right > best.right) | (right == best.right) & (loss <= best.loss))
+    stopped = best.stopped | (epoch - best.epoch >= patience)
+    return lax.cond(
+        better,
+        lambda: Best(params, right, loss, epoch, best.stopped),
+        lambda: best._replace(stopped=stopped),
+    )
+
+
+_fold_in = compiled(brief=True)(jax.random.fold_in)
 
 
 def fit(
     params: Any,
     train_epoch: Callable[[Trainee, Rates, PRNGKeyArray], tuple[Trainee, dict[str, Array]]],
-    validate: Callable[[Any], tuple[Validation, Any]],
+    validate: Callable[[Any], Validation],
     config: Config,
     task: int,
     key: PRNGKeyArray,
-    record: Recorder,
-) -> tuple[Any, Any]:
-    """The parameters of the best epoch, and what `validate` gave along with them.
+    records: Sequence[Recorder],
+) -> Any:
+    """The parameters of the best epoch. With no validation node, that is the last.
 
-    The best has the highest validation accuracy, and then the lowest loss. With no validation
-    node it is the last.
+    `params` and `key` may be stacks of seeds, with one recorder each. Parameters never leave the
+    device: the host reads only each epoch's curves, and whether its seed has stopped.
     """
     assert config.learning_rate is not None
-    trainee, best, best_merit, best_epoch = new_trainee(params), (params, None), (-1.0, 0.0), 0
+    trainee, best = begin(config.average_weights, params)
+    running = dict(enumerate(records))
+    patience = np.int32(min(config.patience, config.epochs, np.iinfo(np.int32).max))
     for epoch in range(config.epochs):
         rate = config.learning_rate * 0.5 ** (epoch // config.halve_rate_every)
         rates = Rates(*np.array([rate, config.bottleneck_rate, config.weight_decay], np.float32))
 
         watch = Stopwatch()
         trainee = trainee._replace(steps=np.float32(0))
-        trainee, means = train_epoch(trainee, rates, jax.random.fold_in(key, epoch))
-        terms = {name: float(mean) for name, mean in means.items()}
+        trainee, means = train_epoch(trainee, rates, _fold_in(key, np.int32(epoch)))
+        jax.block_until_ready(means)
         seconds = {"train_seconds": watch.working()}
 
         watch = Stopwatch()
         # Batches come in time order, so the last step's parameters favour the last events.
         params = trainee.mean if config.average_weights else trainee.params
-        validation, extra = validate(params)
-        count, right, loss = np.asarray(validation.totals).tolist()
+        validation = validate(params)
+        best = judge(best, params, validation, np.int32(epoch), patience)
+        reports = seeds.unstack((means, validation, best.stopped))
         seconds["validate_seconds"] = watch.working()
 
-        if not (validation.finite and math.isfinite(loss + sum(terms.values()))):
-            raise TrainingError(
-                f"task {task + 1}, epoch {epoch + 1}: a loss or node state is not finite; "
-                "try a lower learning_rate"
-            )
-        if count:
-            terms |= {"val_accuracy": 100 * right / count, "val_loss": loss / count}
-        record({"task": task, "epoch": epoch} | terms | seconds)
-        if (right, -loss) >= best_merit:
-            best, best_merit, best_epoch = (params, extra), (right, -loss), epoch
-        elif epoch - best_epoch >= config.patience:
+        for seed, record in list(running.items()):
+            *outcome, stopped = reports[seed]
+            record(_curves(task, epoch, *outcome) | seconds)
+            if stopped:
+                del running[seed]
+        if not running:
             break
-    return best
+    return best.params
+
+
+def _curves(task: int, epoch: int, means: dict, validation: Validation) -> dict[str, float]:
+    terms = {name: float(mean) for name, mean in means.items()}
+    count, right, loss = validation.totals.tolist()
+    if not (validation.finite and math.isfinite(loss + sum(terms.values()))):
+        raise TrainingError(
+            f"task {task + 1}, epoch {epoch + 1}: a loss or node state is not finite; "
+            "try a lower learning_rate"
+        )
+    if count:
+        terms |= {"val_accuracy": 100 * right / count, "val_loss": loss / count}
+    return {"task": task, "epoch": epoch} | terms

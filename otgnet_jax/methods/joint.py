@@ -1,5 +1,6 @@
 """The upper bound: every training node so far keeps its loss, so nothing has to be remembered."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +17,11 @@ from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.queries import Queries, Reach, readouts
 from otgnet_jax.methods import steps, workspace
-from otgnet_jax.methods.fitting import Rates, Trainee, fit
-from otgnet_jax.methods.learner import Recorder, host_rng
+from otgnet_jax.methods.fitting import Rates, Trainee, Validation, fit
+from otgnet_jax.methods.learner import host_rng
 from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
-from otgnet_jax.methods.temporal import TemporalLearner, fit_classes, with_states
+from otgnet_jax.methods.temporal import Start, TemporalLearner, advanced, fit_classes
 from otgnet_jax.methods.workspace import Work
 
 
@@ -30,7 +31,7 @@ class JointLearner(TemporalLearner):
     def reserve(self, task: Task, capacity: Capacity) -> None:
         reach = self.network(fit_classes(capacity, task.history)).reach
         work, _ = self.plan_work(task, reach, capacity)
-        workspace.fit_table(capacity, len(workspace.nodes_read(work, len(task.history.label))))
+        workspace.fit_table(capacity, len(workspace.nodes_read([work], len(task.history.label))))
 
     def plan_work(self, task: Task, reach: Reach, capacity: Capacity) -> tuple[Work, Queries]:
         """The task's batches, and the readouts that each epoch shuffles."""
@@ -49,18 +50,15 @@ class JointLearner(TemporalLearner):
         walk = len(task.training.events.time) // self.config.batch_size + 1
         return -(-walk * READOUT_ROWS // max(int((task.history.label >= 0).sum()), 1))
 
-    def train(
-        self,
-        model: Snapshot,
-        plan: Plan,
-        task: Task,
-        capacity: Capacity,
-        key: jax.Array,
-        record: Recorder,
-    ) -> Snapshot:
+    def train(self, starts: Sequence[Start], task: Task, capacity: Capacity) -> list[Snapshot]:
+        """Seed by seed, since the host shuffles each one's batches."""
+        return [self.train_one(start, task, capacity) for start in starts]
+
+    def train_one(self, start: Start, task: Task, capacity: Capacity) -> Snapshot:
+        model, plan, key, record = start
         network = model.network
         work, queries = self.plan_work(task, network.reach, capacity)
-        space, members = workspace.to_device(work, model, capacity)
+        space, members = workspace.to_device([work], [model], capacity)
         queries = queries.renumbered(np.searchsorted(members, queries.mentions()))
         # Readouts need the states at the period's end; each validation pass renews them.
         state = steps.advance(network, space, model.params)
@@ -73,15 +71,13 @@ class JointLearner(TemporalLearner):
                 network, self.strategy, now, plan.constants, trainee, rates, key
             )
 
-        def validate(params: Any) -> tuple:
+        def validate(params: Any) -> Validation:
             nonlocal state
             state = steps.advance(network, space, params)
-            return steps.validate(network, space, params, state), state
+            return steps.validate(network, space, params, state)
 
-        params, best = fit(
-            model.params, train_epoch, validate, self.config, task.index, key, record
-        )
-        return with_states(model, members, best)._replace(params=jax.device_get(params))
+        params = fit(model.params, train_epoch, validate, self.config, task.index, key, [record])
+        return advanced([model], space, members, params)[0]
 
 
 def shuffled(

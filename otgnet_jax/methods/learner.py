@@ -1,6 +1,6 @@
 """What the run loop asks of a method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +41,14 @@ class Method:
     learner: type["Learner"] | None = None  # None: `TemporalLearner`
 
 
+class Turn(NamedTuple):
+    """One seed's part in learning a task."""
+
+    learner: "Learner"
+    memory: Memory | None
+    record: Recorder
+
+
 class Learner:
     """Stateless: everything it learns goes into the `Memory` that it returns."""
 
@@ -56,6 +64,12 @@ class Learner:
     ) -> Learned:
         """Trains on a task. `memory` is None for the first."""
         raise NotImplementedError
+
+    def learn_together(
+        self, turns: Sequence[Turn], task: Task, capacity: Capacity
+    ) -> list[Learned]:
+        """`learn` for learners that differ from this one only in their seed."""
+        return [learner.learn(memory, task, capacity, record) for learner, memory, record in turns]
 
     def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
         """Takes in a period's events without training."""

@@ -20,6 +20,8 @@ from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.batches import READOUT_ROWS, Batches
 from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
+from otgnet_jax.influence.solution import raise_on_failure
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import host_rng
 from otgnet_jax.methods.snapshot import Readouts, Snapshot
 from otgnet_jax.models.backbone import Backbone
@@ -71,9 +73,9 @@ def helpfulness(model: Snapshot, task: Task, key: PRNGKeyArray) -> tuple[np.ndar
     drawn = host_rng(key).permutation(task.fresh)[: READOUT_ROWS * CURVATURE_BATCHES]
     sample = list(islice(model.batches(drawn), CURVATURE_BATCHES))
     stack = jax.tree.map(lambda *parts: pad_rows(np.stack(parts), CURVATURE_BATCHES), *sample)
-    product = jax.tree_util.Partial(_hessian_product, fixed, free, Batches(stack, len(sample)))
+    solution = _solve(fixed, free, Batches(stack, len(sample)), gradient)
     try:
-        solution = influence.solve(product, gradient, **SOLVE)
+        raise_on_failure(solution)
     except influence.SolveError as error:
         raise TrainingError(f"task {task.index + 1}, influence: {error}") from None
 
@@ -94,10 +96,16 @@ def _losses(fixed: _Fixed, free: Any, readouts: Readouts) -> Array:
     return jnp.where(batch.queries.scored, losses, 0)
 
 
-@jax.jit
+@compiled()
 def _add_gradient(fixed: _Fixed, free: Any, total: Array, readouts: Readouts) -> Array:
     gradient = jax.grad(lambda free: _losses(fixed, free, readouts).sum())(free)
     return total + ravel_pytree(gradient)[0]
+
+
+@compiled()
+def _solve(fixed: _Fixed, free: Any, sample: Batches, vector: Array) -> influence.Solution:
+    product = jax.tree_util.Partial(_hessian_product, fixed, free, sample)
+    return influence.solve(product, vector, throw=False, **SOLVE)
 
 
 def _hessian_product(fixed: _Fixed, free: Any, sample: Batches, vector: Array) -> Array:
@@ -111,7 +119,7 @@ def _hessian_product(fixed: _Fixed, free: Any, sample: Batches, vector: Array) -
     return total / sample.stack.batch.queries.scored.sum()
 
 
-@jax.jit
+@compiled()
 def _slopes(fixed: _Fixed, free: Any, vector: Array, readouts: Readouts) -> Array:
     direction = ravel_pytree(free)[1](vector)
     return jax.jvp(lambda free: _losses(fixed, free, readouts), (free,), (direction,))[1]

@@ -11,6 +11,7 @@ from otgnet_jax.graph.batches import Batch, readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.queries import readouts
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.models.backbone import Backbone, Nodes, Output
 
 
@@ -74,6 +75,6 @@ class Snapshot(NamedTuple):
         return self.map(partial(forward, self.network, params, class_task), nodes, training)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def forward(network: Backbone, params: Any, class_task: Any, readouts: Readouts) -> Any:
     return network.apply({"params": params}, readouts.nodes, readouts.batch, class_task)

@@ -1,5 +1,6 @@
 """The compiled loops of a temporal backbone: one training epoch, and one pass without training."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,16 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.methods.strategy import Step, Strategy
 from otgnet_jax.methods.workspace import TABLE_BLOCK, Workspace
-from otgnet_jax.models.backbone import Backbone
+from otgnet_jax.models.backbone import Backbone, NodesAt
 from otgnet_jax.models.layers import rows
+from otgnet_jax.models.precision import in_bfloat16
 
-MAX_TERMS = 16  # curves that a backbone may record
 
-
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2)
 def train_epoch(
     network: Backbone,
     strategy: Strategy,
@@ -35,12 +36,12 @@ def train_epoch(
     keys = jax.random.split(key, len(train.stack.size))
 
     def see(params: Any, state: Array, batch: Batch, key: PRNGKeyArray, auxiliary: bool) -> Step:
-        nodes = space.nodes._replace(state=state).take(batch.nodes)
+        nodes = NodesAt(space.nodes._replace(state=state), batch.nodes)
 
         def run(params: Any, key: PRNGKeyArray | None = None, auxiliary: bool = False) -> Any:
-            return network.apply({"params": params}, nodes, batch, space.class_task, key, auxiliary)
+            return _with(network, params)(nodes, batch, space.class_task, key, auxiliary)
 
-        label, scored = rows(nodes.label, batch.queries.centre), batch.queries.scored
+        label, scored = nodes.take(batch.queries.centre).label, batch.queries.scored
         return Step(params, run(params, key, auxiliary), label, scored, space.class_task, run)
 
     def batch_loss(params: Any, state: Array, batch: Batch, key: PRNGKeyArray) -> tuple:
@@ -65,32 +66,31 @@ def train_epoch(
 
         return lax.fori_loop(0, replay.count, add_part, totals)
 
+    # Called twice, to learn the names of the curves and in the loop, but traced once.
+    batch_gradient = jax.jit(jax.grad(batch_loss, has_aux=True), inline=True)
+
     def step(index: Array, carry: tuple) -> tuple:
-        trainee, state, pending, curves = carry
+        trainee, state, pending, totals = carry
         state = _write(state, *pending)
         batch, key = train.at(index), keys[index]
-        grads, (updates, terms) = jax.grad(batch_loss, has_aux=True)(
-            trainee.params, state, batch, key
-        )
+        grads, (updates, terms) = batch_gradient(trainee.params, state, batch, key)
         replayed, grads = add_replay(trainee.params, state, key, (jnp.zeros(()), grads))
         terms["loss"] += replayed
-        names[:] = terms
-        curves = curves.at[: len(terms)].add(jnp.stack(list(terms.values())))
         written = _targets(rows(batch.nodes, batch.queries.centre), batch.queries.writes, state)
         trainee = descend(trainee, grads, rates, network.side_networks)
-        return trainee, state, (written, updates), curves
+        return trainee, state, (written, updates), jax.tree.map(jnp.add, totals, terms)
 
-    names: list[str] = []  # known only once the step is traced
     # A batch's updates are written as the next batch starts. Written after its own reads, they
     # would make XLA copy the whole table in every step.
     state, centres = space.nodes.state, train.stack.queries.centre[0]
     pending = jnp.full_like(centres, len(state)), rows(state, centres)
-    start = trainee, state, pending, jnp.zeros(MAX_TERMS)
-    trainee, _, _, curves = lax.fori_loop(0, train.count, step, start)
-    return trainee, dict(zip(names, curves / jnp.maximum(train.count, 1), strict=False))
+    _, (_, terms) = jax.eval_shape(batch_gradient, trainee.params, state, train.at(0), keys[0])
+    start = trainee, state, pending, jax.tree.map(jnp.zeros_like, terms)
+    trainee, _, _, totals = lax.fori_loop(0, train.count, step, start)
+    return trainee, {name: total / jnp.maximum(train.count, 1) for name, total in totals.items()}
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def advance(network: Backbone, space: Workspace, params: Any) -> Array:
     """The states after all of the period's events.
 
@@ -100,9 +100,9 @@ def advance(network: Backbone, space: Workspace, params: Any) -> Array:
     nodes, stream = space.nodes, space.work.stream
     if not network.state_width:
         return nodes.state
-    project = partial(network.apply, {"params": params}, method="project")
-    encode = partial(network.apply, {"params": params}, method="encode")
-    propagate = partial(network.apply, {"params": params}, key=None, method="propagate")
+    project = partial(_with(network, params), method="project")
+    encode = partial(_with(network, params), method="encode")
+    propagate = partial(_with(network, params), key=None, method="propagate")
 
     def prepare(start: Any) -> tuple:
         block = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, TABLE_BLOCK), nodes)
@@ -139,7 +139,7 @@ def advance(network: Backbone, space: Workspace, params: Any) -> Array:
     return flush(tables, *pending)[0]
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> Validation:
     """Reads out the task's validation nodes from the states that `advance` gave."""
     batches = space.work.validation
@@ -147,8 +147,8 @@ def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> 
 
     def add_batch(index: Array, totals: Array) -> Array:
         batch, labels = batches.at(index)
-        nodes = space.nodes._replace(state=state).take(batch.nodes)
-        output: Any = network.apply({"params": params}, nodes, batch, space.class_task)
+        nodes = NodesAt(space.nodes._replace(state=state), batch.nodes)
+        output: Any = _with(network, params)(nodes, batch, space.class_task)
         per_task = network.config.per_task_heads
         return totals + tally(
             output.logits, labels, batch.queries.scored, space.class_task, per_task
@@ -156,6 +156,11 @@ def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> 
 
     totals = lax.fori_loop(0, batches.count, add_batch, jnp.zeros(3))
     return Validation(totals, jnp.isfinite(state).all())
+
+
+def _with(network: Backbone, params: Any) -> Callable:
+    apply = partial(network.apply, {"params": params})
+    return in_bfloat16(apply) if network.config.bfloat16 else apply
 
 
 def _targets(nodes: Array, writes: Array, table: Array) -> Array:

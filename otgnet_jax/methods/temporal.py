@@ -1,7 +1,8 @@
 """Trains any temporal backbone with any strategy."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,8 +11,9 @@ from otgnet_jax.config import Config
 from otgnet_jax.graph.batches import most_readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History, Task
-from otgnet_jax.methods import steps, workspace
-from otgnet_jax.methods.fitting import fit
+from otgnet_jax.methods import seeds, steps, workspace
+from otgnet_jax.methods.compiler import compiled
+from otgnet_jax.methods.fitting import Validation, fit
 from otgnet_jax.methods.learner import (
     Learned,
     Learner,
@@ -19,12 +21,23 @@ from otgnet_jax.methods.learner import (
     Method,
     Recorder,
     Scores,
+    Turn,
     grow_like,
 )
 from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan, Strategy
+from otgnet_jax.methods.workspace import Workspace
 from otgnet_jax.models.backbone import Backbone
 from otgnet_jax.stopwatch import Stopwatch
+
+
+class Start(NamedTuple):
+    """One seed, ready to train on a task."""
+
+    model: Snapshot
+    plan: Plan
+    key: jax.Array
+    record: Recorder
 
 
 class TemporalLearner(Learner):
@@ -45,18 +58,32 @@ class TemporalLearner(Learner):
         replayed = self.strategy.replay_rows(int((history.class_task < task.index).sum()))
         mentions = 2 + sum(self.config.neighbours**hop for hop in range(1, reach.hops + 1))
         capacity.fit("replay_batches", most_readout_batches(replayed, mentions))
-        read = len(workspace.nodes_read(work, len(history.label))) + replayed * mentions
+        read = len(workspace.nodes_read([work], len(history.label))) + replayed * mentions
         workspace.fit_table(capacity, min(read, len(history.label)))
 
     def learn(
         self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
     ) -> Learned:
-        init_key, train_key, select_key = self.keys(task)
-        model, kept = self.start(memory, task, capacity, init_key)
-        model = self.train(model, self.strategy.plan(kept, task), task, capacity, train_key, record)
-        watch = Stopwatch()
-        kept, notes = self.strategy.end_task(kept, model, task, select_key)
-        return Learned(_memory(model, kept), notes | {"select": watch.working()})
+        return self.learn_together([Turn(self, memory, record)], task, capacity)[0]
+
+    def learn_together(
+        self, turns: Sequence[Turn], task: Task, capacity: Capacity
+    ) -> list[Learned]:
+        """Trains all seeds as one computation; each then selects on its own."""
+        starts, kept, select_keys = [], [], []
+        for learner, memory, record in turns:
+            init_key, train_key, select_key = learner.keys(task)
+            model, own = self.start(memory, task, capacity, init_key)
+            starts.append(Start(model, self.strategy.plan(own, task), train_key, record))
+            kept.append(own)
+            select_keys.append(select_key)
+
+        def finish(model: Snapshot, own: Memory, key: jax.Array) -> Learned:
+            watch = Stopwatch()
+            own, notes = self.strategy.end_task(own, model, task, key)
+            return Learned(_memory(model, own), notes | {"select": watch.working()})
+
+        return list(map(finish, self.train(starts, task, capacity), kept, select_keys))
 
     def start(
         self, memory: Memory | None, task: Task, capacity: Capacity, key: jax.Array
@@ -74,36 +101,29 @@ class TemporalLearner(Learner):
             params, kept = grow_like((params, kept), (memory["params"], memory["strategy"]))
         return model._replace(params=params), kept
 
-    def train(
-        self,
-        model: Snapshot,
-        plan: Plan,
-        task: Task,
-        capacity: Capacity,
-        key: jax.Array,
-        record: Recorder,
-    ) -> Snapshot:
-        network = model.network
-        work = workspace.plan_work(task, plan, self.config.batch_size, network.reach, capacity)
-        space, members = workspace.to_device(work, model, capacity)
-        constants = jax.device_put(plan.constants)
+    def train(self, starts: Sequence[Start], task: Task, capacity: Capacity) -> list[Snapshot]:
+        models, plans, keys, records = zip(*starts, strict=True)
+        network, config = models[0].network, self.config
+        works = workspace.plan_for_seeds(task, plans, config.batch_size, network.reach, capacity)
+        space, members = workspace.to_device(works, models, capacity)
+        del works  # the device has its own copy
+        params, constants, key = (
+            seeds.to_devices(seeds.stack(own))
+            for own in ([m.params for m in models], [plan.constants for plan in plans], keys)
+        )
         train_epoch = partial(steps.train_epoch, network, self.strategy, space, constants)
 
-        def validate(params: Any) -> tuple:
-            state = steps.advance(network, space, params)
-            return steps.validate(network, space, params, state), state
+        def validate(params: Any) -> Validation:
+            return steps.validate(network, space, params, steps.advance(network, space, params))
 
-        params, state = fit(
-            model.params, train_epoch, validate, self.config, task.index, key, record
-        )
-        return with_states(model, members, state)._replace(params=jax.device_get(params))
+        params = fit(params, train_epoch, validate, config, task.index, key, records)
+        return advanced(models, space, members, params)
 
     def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
         model = self.snapshot(memory, task.history)
         work = workspace.stream_work(task, self.config.batch_size, model.network.reach, capacity)
-        space, members = workspace.to_device(work, model, capacity)
-        state = steps.advance(model.network, space, model.params)
-        return memory | {"state": with_states(model, members, state).state}
+        space, members = workspace.to_device([work], [model], capacity)
+        return memory | {"state": advanced([model], space, members, model.params)[0].state}
 
     def snapshot(self, memory: Memory, history: History) -> Snapshot:
         state = pad_rows(memory["state"], len(history.label))
@@ -119,11 +139,19 @@ def fit_classes(capacity: Capacity, history: History) -> int:
     return 8 * capacity.fit("class_blocks", -(-len(history.class_task) // 8), 4)
 
 
-def with_states(model: Snapshot, members: np.ndarray, table: jax.Array) -> Snapshot:
-    """Copies the states of a workspace's table back to their nodes."""
-    state = model.state.copy()
-    state[members] = np.asarray(table)[: len(members)]
-    return model._replace(state=state)
+def advanced(
+    models: Sequence[Snapshot], space: Workspace, members: np.ndarray, params: Any
+) -> list[Snapshot]:
+    """Each seed's model with these parameters, and their states at the period's end."""
+
+    def updated(model: Snapshot, found: tuple) -> Snapshot:
+        params, table = found
+        state = model.state.copy()
+        state[members] = table[: len(members)]
+        return model._replace(params=params, state=state)
+
+    tables = steps.advance(models[0].network, space, params)
+    return list(map(updated, models, seeds.unstack((params, tables))))
 
 
 def _memory(model: Snapshot, kept: Memory) -> Memory:
@@ -131,8 +159,7 @@ def _memory(model: Snapshot, kept: Memory) -> Memory:
     return {"params": model.params, "state": model.state, "classes": classes, "strategy": kept}
 
 
-# It runs once a task, so optimising it would cost far more than it saves.
-@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+@compiled(static=1, brief=True)
 def _initial_params(
     network: Backbone, key: jax.Array, class_task: Any, nodes: Any, batch: Any
 ) -> Any:

@@ -1,8 +1,8 @@
 """A task's arrays for the device. They cover only the nodes that the task reads."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from otgnet_jax.graph.batches import (
@@ -14,8 +14,10 @@ from otgnet_jax.graph.batches import (
     training_batches,
 )
 from otgnet_jax.graph.capacity import Capacity, pad_rows
-from otgnet_jax.graph.history import Task
-from otgnet_jax.graph.queries import Reach, readouts
+from otgnet_jax.graph.history import Task, gate_class
+from otgnet_jax.graph.queries import Queries, Reach, readouts
+from otgnet_jax.graph.windows import with_windows
+from otgnet_jax.methods import seeds
 from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Nodes
@@ -47,31 +49,40 @@ def stream_work(task: Task, batch_size: int, reach: Reach, capacity: Capacity) -
 
 
 def plan_work(task: Task, plan: Plan, batch_size: int, reach: Reach, capacity: Capacity) -> Work:
-    def with_rows(table: Any, nodes: np.ndarray, rows: Any, name: str) -> Batches:
-        queries = readouts(table, nodes, task.history.time_unit, reach)
-        batches, batch = readout_batches(queries, capacity, name)
-        rows = lay_out(rows, batch, batches.stack.queries.centre.shape)
-        return Batches((batches.stack, rows), batches.count)
-
-    replay = None
-    if plan.targets is not None:
-        replay = with_rows(task.training.stored, plan.replayed, plan.targets, "replay")
-    labels = task.history.val_label[task.validation]
+    history, validation = task.history, task.validation
+    held_out = readouts(history.latest, validation, history.time_unit, reach)
     return stream_work(task, batch_size, reach, capacity)._replace(
-        train=training_batches(task, plan.trained, batch_size, reach, capacity),
-        replay=replay,
-        validation=with_rows(task.history.latest, task.validation, labels, "validation"),
+        train=_training(task, plan, batch_size, reach, capacity),
+        replay=_replay(task, plan, reach, capacity),
+        validation=_with_rows(held_out, history.val_label[validation], capacity, "validation"),
     )
 
 
-def nodes_read(work: Work, nodes: int) -> np.ndarray:
+def plan_for_seeds(
+    task: Task, plans: Sequence[Plan], batch_size: int, reach: Reach, capacity: Capacity
+) -> list[Work]:
+    """One `Work` per seed, all of one shape. What they have in common is the same object."""
+    first, *others = plans
+    alike = all(np.array_equal(plan.trained, first.trained) for plan in others)
+    while True:
+        works = [work := plan_work(task, first, batch_size, reach, capacity)]
+        shapes = dict(capacity)
+        for plan in others:
+            train = work.train if alike else _training(task, plan, batch_size, reach, capacity)
+            works.append(work._replace(train=train, replay=_replay(task, plan, reach, capacity)))
+        if capacity == shapes:  # else a later seed needed more room than the first one got
+            return works
+
+
+def nodes_read(works: Sequence[Work], nodes: int) -> np.ndarray:
     read = np.zeros(nodes, bool)
 
     def mark(index: np.ndarray) -> np.ndarray:
         read[index] = True
         return index
 
-    _map_nodes(mark, work)
+    for work in works:
+        _map_nodes(mark, work)
     return np.flatnonzero(read)
 
 
@@ -79,14 +90,45 @@ def fit_table(capacity: Capacity, rows: int) -> int:
     return TABLE_BLOCK * capacity.fit("table_blocks", -(-rows // TABLE_BLOCK), 4)
 
 
-def to_device(work: Work, model: Snapshot, capacity: Capacity) -> tuple[Workspace, np.ndarray]:
-    """Also gives the node that each row of the table stands for."""
-    members = nodes_read(work, len(model.state))
+def to_device(
+    works: Sequence[Work], models: Sequence[Snapshot], capacity: Capacity
+) -> tuple[Workspace, np.ndarray]:
+    """One workspace for all seeds. Also gives the node that each row of the table stands for."""
+    model = models[0]
+    members = nodes_read(works, len(model.state))
     row_of = np.zeros(len(model.state), np.int32)
     row_of[members] = np.arange(len(members))
-    table = model.rows(pad_rows(members, fit_table(capacity, len(members))))
-    work = _map_nodes(row_of.__getitem__, work)
-    return jax.device_put(Workspace(table, np.int32(len(members)), model.class_task, work)), members
+    padded = pad_rows(members, fit_table(capacity, len(members)))
+    table = model.rows(padded)
+    table = table._replace(
+        state=seeds.stack([table.state, *(each.state[padded] for each in models[1:])])
+    )
+    shared = [all(part is parts[0] for part in parts) for parts in zip(*works, strict=True)]
+    renumbered = zip(*(_map_nodes(row_of.__getitem__, work) for work in works), strict=True)
+    parts = (p[0] if same else seeds.stack(p) for same, p in zip(shared, renumbered, strict=True))
+    space = Workspace(table, np.int32(len(members)), model.class_task, Work(*parts))
+    return seeds.to_devices(space), members
+
+
+def _training(task: Task, plan: Plan, batch_size: int, reach: Reach, capacity: Capacity) -> Batches:
+    train = training_batches(task, plan.trained, batch_size, reach, capacity)
+    if not reach.gated:
+        return train
+    gate = gate_class(task.history.label, task.history.guess)
+    return train._replace(stack=with_windows(train.stack, gate, reach.filtered, capacity))
+
+
+def _replay(task: Task, plan: Plan, reach: Reach, capacity: Capacity) -> Batches | None:
+    if plan.targets is None:
+        return None
+    queries = readouts(task.training.stored, plan.replayed, task.history.time_unit, reach)
+    return _with_rows(queries, plan.targets, capacity, "replay")
+
+
+def _with_rows(queries: Queries, rows: Any, capacity: Capacity, name: str) -> Batches:
+    batches, batch = readout_batches(queries, capacity, name)
+    rows = lay_out(rows, batch, batches.stack.queries.centre.shape)
+    return Batches((batches.stack, rows), batches.count)
 
 
 def _map_nodes(function: Any, work: Work) -> Work:

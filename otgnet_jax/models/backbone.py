@@ -1,5 +1,6 @@
 """What the compiled loop needs from a temporal backbone."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -27,6 +28,19 @@ class Nodes(NamedTuple):
 
     def take(self, index: Array) -> "Nodes":
         return jax.tree.map(lambda column: rows(column, index), self)
+
+
+class NodesAt(NamedTuple):
+    """Rows of a table, which are copied only as far as a layer asks for them."""
+
+    table: Nodes
+    numbers: Array
+
+    def take(self, index: Array) -> Nodes:
+        return self.table.take(rows(self.numbers, index))
+
+
+Reader = Callable[[Array], Nodes]  # gives rows of a batch's nodes, with their feature noise
 
 
 class Output(NamedTuple):
@@ -83,20 +97,31 @@ class Backbone(nn.Module):
         """The backbone's own training terms on a batch of events; "loss" is minimised."""
         return {}
 
+    def encode_batch(self, read: Reader, batch: Batch) -> Any:
+        """`project` and `encode` for all nodes of a batch."""
+        nodes = read(jnp.arange(len(batch.nodes)))
+        return self.encode(self.project(nodes.features), nodes)
+
     def __call__(
         self,
-        nodes: Nodes,
+        nodes: Nodes | NodesAt,
         batch: Batch,
         class_task: Array,
         key: PRNGKeyArray | None = None,
         auxiliary: bool = False,
     ) -> Output:
         """`nodes` holds the rows of `batch.nodes`; `class_task` is -1 for an unseen class."""
-        features = noise.jitter(key, FEATURE_SALT, nodes.features, self.config.feature_noise)
-        codes = self.encode(self.project(features), nodes)
+
+        def read(index: Array) -> Nodes:
+            found, deviation = nodes.take(index), self.config.feature_noise
+            features = noise.jitter(key, FEATURE_SALT, found.features, deviation, index)
+            return found._replace(features=features)
+
+        codes = self.encode_batch(read, batch)
         embedding, state = self.propagate(codes, batch.queries, key)
-        logits = self.classify(embedding, rows(features, batch.queries.centre), key)
+        logits = self.classify(embedding, read(batch.queries.centre).features, key)
         terms = {}
         if auxiliary and key is not None:
-            terms = self.auxiliary(codes, embedding, nodes, batch, key)
+            everyone = nodes.take(jnp.arange(len(batch.nodes)))
+            terms = self.auxiliary(codes, embedding, everyone, batch, key)
         return Output(jnp.where(class_task >= 0, logits, MASKED), embedding, state, terms)

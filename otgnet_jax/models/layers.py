@@ -1,11 +1,13 @@
 """Small parts that several backbones share."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 MASKED = -1e9  # a logit that no softmax or argmax picks; finite, so gradients stay finite
@@ -40,7 +42,12 @@ def cosine(angle: Array) -> Array:
 
 def class_layer(classes: int, name: str | None = None) -> nn.Dense:
     """One output per class. It starts at zero, so room for more classes changes nothing."""
-    return nn.Dense(classes, kernel_init=nn.initializers.zeros, name=name)
+    return nn.Dense(classes, kernel_init=nn.initializers.zeros, dot_general=_narrow_dot, name=name)
+
+
+def _narrow_dot(x: Array, kernel: Array, *dimensions: Any, **options: Any) -> Array:
+    """Makes XLA find the kernel's gradient as gᵀx. As xᵀg, it takes a CPU four times as long."""
+    return lax.dot_general(x, lax.optimization_barrier(kernel.T).T, *dimensions, **options)
 
 
 def rows(table: Array, index: Array) -> Array:

@@ -8,15 +8,25 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+_ODD = 0x9E3779B9  # 2³² over the golden ratio
 
-def uniform(key: PRNGKeyArray, salt: int, shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """Draws in [0, 1). Uses of one key must differ in `salt`."""
+
+def uniform(
+    key: PRNGKeyArray, salt: int, shape: tuple[int, ...], rows: Array | None = None
+) -> Float[Array, "..."]:
+    """Draws in [0, 1). Uses of one key must differ in `salt`.
+
+    `rows` numbers the rows, so that a row gets the same draws wherever it is read.
+    """
     words = jax.random.key_data(key)
-    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + words[0]
-    bits = _mix(bits) ^ (words[1] + jnp.uint32(salt * 0x9E3779B9 % 2**32))
-    return (_mix(bits) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+    rows = jnp.arange(shape[0]) if rows is None else rows
+    starts = _mix(rows.astype(jnp.uint32) + words[0]) ^ (words[1] + np.uint32(salt * _ODD % 2**32))
+    columns = jnp.arange(math.prod(shape[1:]), dtype=jnp.uint32) * np.uint32(_ODD)
+    bits = _mix(starts[:, None] + columns).reshape(shape)
+    return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
 def dropout(key: PRNGKeyArray | None, salt: int, x: Array, rate: float) -> Array:
@@ -26,11 +36,13 @@ def dropout(key: PRNGKeyArray | None, salt: int, x: Array, rate: float) -> Array
     return jnp.where(uniform(key, salt, x.shape) >= rate, x / (1 - rate), 0)
 
 
-def jitter(key: PRNGKeyArray | None, salt: int, x: Array, deviation: float) -> Array:
+def jitter(
+    key: PRNGKeyArray | None, salt: int, x: Array, deviation: float, rows: Array | None = None
+) -> Array:
     """Adds centred uniform noise. Without a key this is the identity."""
     if key is None or deviation == 0:
         return x
-    return x + (uniform(key, salt, x.shape) - 0.5) * (deviation * math.sqrt(12))
+    return x + (uniform(key, salt, x.shape, rows) - 0.5) * (deviation * math.sqrt(12))
 
 
 def _mix(bits: Array) -> Array:

@@ -4,12 +4,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
+from otgnet_jax.graph.history import gate_class
 from otgnet_jax.graph.queries import Hop, Queries, Reach
+from otgnet_jax.graph.windows import same_class
 from otgnet_jax.models import noise
-from otgnet_jax.models.backbone import Backbone, Nodes
+from otgnet_jax.models.backbone import Backbone, Nodes, Reader
 from otgnet_jax.models.bottleneck import Bottleneck
 from otgnet_jax.models.layers import TimeCode, class_layer, masked_softmax, rows
 
@@ -60,7 +63,7 @@ class Sent(NamedTuple):
 
 class Codes(NamedTuple):
     state: Array
-    label: Array  # what the gate sees: a training label, else the pseudo-label
+    label: Array  # what the gate sees
     query_score: Array
     x: Sent
     z: Sent | None = None  # what other classes receive
@@ -95,8 +98,10 @@ class Ungated(Backbone):
         return projected + self.embed_state(state)
 
     def encode(self, projected: Array, nodes: Nodes) -> Codes:
-        x = self.embed(projected, nodes.state)
-        label = jnp.where(nodes.label >= 0, nodes.label, nodes.guess)
+        return self.codes(self.embed(projected, nodes.state), nodes)
+
+    def codes(self, x: Array, nodes: Nodes) -> Codes:
+        label = gate_class(nodes.label, nodes.guess)
         return Codes(nodes.state, label, self.attention.query_score(x), self.send(x))
 
     def send(self, vector: Array) -> Sent:
@@ -136,7 +141,7 @@ class SameClassOnly(Ungated):
 
     def message(self, codes: Codes, queries: Queries) -> Array:
         hop = queries.hops[0]
-        same = same_class(codes, queries.centre[:, None], hop.nodes)
+        same = _alike(codes, queries.centre[:, None], hop.nodes)
         return self.attend(
             codes, queries.centre, hop._replace(present=hop.present & same), _received(codes.x, hop)
         )
@@ -147,6 +152,10 @@ class OTGNet(Ungated):
 
     side_networks: ClassVar[tuple[str, ...]] = ("bottleneck",)
 
+    @property
+    def reach(self) -> Reach:
+        return super().reach._replace(gated=True, filtered=self.config.filter_messages)
+
     def setup(self) -> None:
         super().setup()
         self.bottleneck = Bottleneck(self.config.width, self.classes)
@@ -155,9 +164,23 @@ class OTGNet(Ungated):
         codes = super().encode(projected, nodes)
         return codes._replace(z=self.send(self.bottleneck(codes.x.vector)))
 
+    def encode_batch(self, read: Reader, batch: Batch) -> Codes:
+        """With windows, leaves out the gradients that are zero and the E(x) that nobody gets."""
+        if (windows := batch.windows) is None:
+            return super().encode_batch(read, batch)
+        everyone = jnp.arange(len(batch.nodes))
+        learned, others = (
+            self.embed(self.project(nodes.features), nodes.state)
+            for nodes in map(read, jnp.split(everyone, [windows.learned]))
+        )
+        x = jnp.concatenate([learned, lax.stop_gradient(others)])
+        z = self.bottleneck(lax.dynamic_slice_in_dim(x, windows.first_crossing, windows.crossing))
+        z = lax.dynamic_update_slice_in_dim(jnp.zeros_like(x), z, windows.first_crossing, 0)
+        return self.codes(x, read(everyone))._replace(z=self.send(z))
+
     def message(self, codes: Codes, queries: Queries) -> Array:
         centre, hop = queries.centre, queries.hops[0]
-        same = same_class(codes, centre[:, None], hop.nodes)
+        same = _alike(codes, centre[:, None], hop.nodes)
         x, z = _received(codes.x, hop), _received(codes.z, hop)
         sent = Sent(
             jnp.where(same[..., None], x.vector, z.vector),
@@ -166,7 +189,7 @@ class OTGNet(Ungated):
         message = self.attend(codes, centre, hop, sent)
         if not self.config.filter_messages:
             return message
-        unfiltered = same_class(codes, centre, queries.other) | (centre == queries.other)
+        unfiltered = _alike(codes, centre, queries.other) | (centre == queries.other)
         return jnp.where(unfiltered[:, None], message, self.bottleneck(message))
 
     def auxiliary(
@@ -184,7 +207,5 @@ def _received(sent: Any, hop: Hop) -> Sent:
     return Sent(*(rows(column, hop.nodes) for column in sent))
 
 
-def same_class(codes: Codes, one: Array, two: Array) -> Array:
-    """A node with neither a label nor a pseudo-label matches nobody."""
-    label = rows(codes.label, one)
-    return (label == rows(codes.label, two)) & (label >= 0)
+def _alike(codes: Codes, one: Array, two: Array) -> Array:
+    return same_class(rows(codes.label, one), rows(codes.label, two))

@@ -46,6 +46,12 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
         yield
 
 
+def refuse_single_run(folder: Path) -> None:
+    """A folder of seeds holds one run folder for each, so it cannot be a run itself."""
+    if folder.is_file() or (folder / CHECKPOINT).exists():
+        raise InputError(f"{folder}: is a file or a single run; give a new folder for the seeds")
+
+
 def _refuse_occupied(folder: Path, resume: bool) -> None:
     if (folder / CHECKPOINT).exists():
         if not resume:

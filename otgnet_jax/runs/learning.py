@@ -1,59 +1,75 @@
 """One turn of the run loop: learn a period, score it, and give the next checkpoint."""
 
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from otgnet_jax.config import Config
 from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Period, open_task
 from otgnet_jax.graph.neighbours import NOBODY, Events
-from otgnet_jax.methods.learner import Learner, Memory
+from otgnet_jax.methods.learner import Learner, Memory, Turn
 from otgnet_jax.methods.registry import make_learner
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.catalogue import Catalogue
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.progress import Monitor
+from otgnet_jax.runs.session import Session
 from otgnet_jax.stopwatch import Stopwatch
 
 
 def learn_period(
-    config: Config,
-    source: dict[str, Any],
-    capacity: Capacity,
-    last: Checkpoint | None,
-    arrival: tuple[Catalogue, Period],
-    monitor: Monitor,
-) -> Checkpoint:
+    sessions: Sequence[Session], capacity: Capacity, arrival: tuple[Catalogue, Period]
+) -> None:
+    """Gives each session its next checkpoint. They differ only in their seed."""
     catalogue, period = arrival
-    watch, learner, capacity = Stopwatch(), make_learner(config), Capacity(capacity)
-    log = last.log if last else []
-    task = open_task(len(log), last.history if last else None, period, config.neighbours)
-    curves: list[dict[str, float]] = []
-    seconds: dict[str, list[float]] = {"train": [], "validate": []}
-
-    def record(point: dict[str, float]) -> None:
-        for stage, times in seconds.items():
-            times.append(point.pop(f"{stage}_seconds"))
-        curves.append(point)
-        monitor.epoch(point)
-
-    memory, notes = learner.learn(last.memory if last else None, task, capacity, record)
-    scores = _score(learner, memory, task.history, catalogue, tasks=task.index + 1)
-    timing = {f"{stage}_epoch": statistics.median(times or [0]) for stage, times in seconds.items()}
-    timing |= {"select": notes.pop("select", 0.0)}
-    timing |= {"epochs": len(curves), "total": watch.total(), "compile": watch.compiling()}
-    if stored := learner.buffer(memory):
-        notes["stored_nodes"] = len(np.setdiff1d(stored["nodes"], NOBODY))
-    entry = scores | {"curves": curves, "seconds": timing, "notes": notes}
-    monitor.say(_headline(task.index, entry))
+    last, watch, capacity = sessions[0].last, Stopwatch(), Capacity(capacity)
+    neighbours = sessions[0].config.neighbours
+    task = open_task(len(sessions[0].log), last.history if last else None, period, neighbours)
     frontier = _frontier(last.frontier if last else None, period.events)
-    return Checkpoint(
-        config, source, catalogue, task.history, frontier, memory, capacity, [*log, entry]
-    )
+    epochs = [_Epochs(session.monitor) for session in sessions]
+    turns = [
+        Turn(make_learner(session.config), session.memory, own.record)
+        for session, own in zip(sessions, epochs, strict=True)
+    ]
+    learned = turns[0].learner.learn_together(turns, task, capacity)
+    for session, turn, own, (memory, notes) in zip(sessions, turns, epochs, learned, strict=True):
+        scores = _score(turn.learner, memory, task.history, catalogue, tasks=task.index + 1)
+        timing = own.medians() | {"select": notes.pop("select", 0.0)}
+        timing |= {"epochs": len(own.curves), "total": watch.total(), "compile": watch.compiling()}
+        if stored := turn.learner.buffer(memory):
+            notes["stored_nodes"] = len(np.setdiff1d(stored["nodes"], NOBODY))
+        entry = scores | {"curves": own.curves, "seconds": timing, "notes": notes}
+        seed = f"seed {session.config.seed}, " if len(sessions) > 1 else ""
+        session.monitor.say(seed + _headline(task.index, entry))
+        config, source, log = session.config, session.source, [*session.log, entry]
+        session.keep(
+            Checkpoint(config, source, catalogue, task.history, frontier, memory, capacity, log)
+        )
+
+
+class _Epochs:
+    """One task's records, with the seconds kept apart so that the curves repeat exactly."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.curves: list[dict[str, float]] = []
+        self._seconds: dict[str, list[float]] = {"train": [], "validate": []}
+        self._monitor = monitor
+
+    def record(self, point: dict[str, float]) -> None:
+        for stage, times in self._seconds.items():
+            times.append(point.pop(f"{stage}_seconds"))
+        self.curves.append(point)
+        self._monitor.epoch(point)
+
+    def medians(self) -> dict[str, float]:
+        return {
+            f"{stage}_epoch": statistics.median(times or [0])
+            for stage, times in self._seconds.items()
+        }
 
 
 def _score(

@@ -1,13 +1,14 @@
-"""`run`, `update` and `predict`."""
+"""`run`, `run_seeds`, `update` and `predict`."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from otgnet_jax.config import Config
@@ -22,17 +23,18 @@ from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.continuation import continue_with, later_graph, with_build
-from otgnet_jax.runs.folder import CHECKPOINT, RESULT, claimed
+from otgnet_jax.runs.folder import refuse_single_run
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
 from otgnet_jax.runs.prediction import Prediction, classify
-from otgnet_jax.runs.progress import Monitor, skipped_note
+from otgnet_jax.runs.progress import skipped_note
 from otgnet_jax.runs.result import Result
-from otgnet_jax.stopwatch import Stopwatch
+from otgnet_jax.runs.session import Session, open_session
 
 Run = Result | Checkpoint | str | Path  # a finished run, or its folder
 Data = TemporalGraph | str | Path  # a graph, or what `load` takes
+MOST_SEEDS = 100  # in one call
 UPDATE_SETTINGS = ("epochs", "patience", "learning_rate", "batch_size")
 
 
@@ -46,22 +48,33 @@ def run(
 ) -> Result:
     """Learns a graph task by task. With `out`, writes a checkpoint after each, and the results."""
     config = config or Config()
-    if not isinstance(graph, TemporalGraph):
-        graph = load(graph, classes_per_task=config.classes_per_task)
-    config, schedule = check(graph, config)
-    source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
-    source = with_build(source, graph)
-    tasks = min(config.tasks or schedule.periods, schedule.periods)
-    with _session(out, resume, progress, config, source) as (last, monitor, keep, finish):
-        if last and len(last.log) > tasks:
-            raise InputError(f"{out}: has learned {len(last.log)} tasks, more than --tasks {tasks}")
-        monitor.begin(last.log if last else [], tasks, config.epochs)
-        monitor.say(lopsided_cut(graph, schedule, config))
-        capacity = last.capacity if last else reserve(graph, schedule, config)
-        for arrival in islice(arrivals(graph, schedule), len(last.log) if last else 0, tasks):
-            last = keep(learn_period(config, source, capacity, last, arrival, monitor))
-            capacity = last.capacity
-        return finish(last)
+    return _run(graph, config, {config.seed: out}, resume, progress)[0]
+
+
+def run_seeds(
+    graph: Data,
+    config: Config | None = None,
+    seeds: int | Iterable[int] = 5,
+    *,
+    out: str | Path | None = None,
+    resume: bool = False,
+    progress: bool = False,
+) -> list[Result]:
+    """`run` for several seeds at once: those listed, or that many from the config's own.
+
+    Each goes to `out/seed-N`. Under `jax.distributed`, a process runs and returns its share.
+    """
+    config = config or Config()
+    listed = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)
+    if not 0 < len(listed) <= MOST_SEEDS or len(set(listed)) < len(listed):
+        raise InputError(f"give 1 to {MOST_SEEDS} seeds, each of them once")
+    for seed in listed:
+        config.with_settings(seed=seed)  # refused now, before any folder is made
+    if out is not None:
+        refuse_single_run(Path(out))
+    own = listed[jax.process_index() :: jax.process_count()]
+    folders = {seed: None if out is None else Path(out, f"seed-{seed}") for seed in own}
+    return _run(graph, config, folders, resume, progress) if folders else []
 
 
 def update(
@@ -87,16 +100,17 @@ def update(
     same_nodes = period.late is None and np.array_equal(catalogue.truth, old.catalogue.truth)
     idle = same_nodes and not len(period.events.time)
     config = old.config if idle else config
-    with _session(out, resume, progress, config, source) as (last, monitor, keep, finish):
-        monitor.begin((last or old).log, len(old.log) + 1, config.epochs)
-        monitor.say(skipped_note(skipped))
+    with open_session(config, source, out, resume, progress) as session:
+        session.monitor.begin(session.log or old.log, len(old.log) + 1, config.epochs)
+        session.monitor.say(skipped_note(skipped))
         if idle:
-            monitor.say("no new event, node or label: the run is kept unchanged")
-            return finish(last or keep(replace(old, source=source)))
-        arrival = catalogue, period
-        return finish(
-            last or keep(learn_period(config, source, old.capacity, old, arrival, monitor))
-        )
+            session.monitor.say("no new event, node or label: the run is kept unchanged")
+        if session.last is None and idle:
+            session.keep(replace(old, source=source))
+        elif session.last is None:
+            session.last = old
+            learn_period([session], old.capacity, (catalogue, period))
+        return session.finish()
 
 
 def predict(previous: Run, graph: Data) -> Prediction:
@@ -117,11 +131,11 @@ def predict(previous: Run, graph: Data) -> Prediction:
     return classify(now, nodes)._replace(skipped_events=skipped)
 
 
-def check(graph: TemporalGraph, config: Config) -> tuple[Config, Schedule]:
+def check(graph: TemporalGraph, config: Config, seeds: int = 1) -> tuple[Config, Schedule]:
     """Refuses a run that cannot work, before anything is trained or written."""
     config = with_method_defaults(config)
     schedule = schedule_for(graph, config)
-    refuse_oversized(graph, schedule, config)
+    refuse_oversized(graph, schedule, config, seeds)
     return config, schedule
 
 
@@ -131,52 +145,38 @@ def open_checkpoint(run: Run) -> Checkpoint:
     return run if isinstance(run, Checkpoint) else checkpoints.load(Path(run))
 
 
-@contextmanager
-def _session(
-    out: str | Path | None, resume: bool, progress: bool, config: Config, source: dict[str, Any]
-) -> Iterator[tuple[Checkpoint | None, Monitor, Callable, Callable]]:
-    """Claims the folder. Gives its checkpoint, and functions to keep a later one and to finish."""
-    if resume and out is None:
-        raise InputError("--resume needs the run's folder: add --out DIR")
-    use_compilation_cache()
-    watch, folder = Stopwatch(), None if out is None else Path(out)
-    with claimed(folder, resume) if folder else nullcontext(), Monitor(folder, progress) as monitor:
-        found = None
-        if folder and (folder / CHECKPOINT).exists():
-            found = _matching_checkpoint(folder, config, source)
-
-        def keep(checkpoint: Checkpoint) -> Checkpoint:
-            if folder:
-                (folder / RESULT).unlink(missing_ok=True)  # of a run that --tasks had stopped
-                checkpoints.save(checkpoint, folder)
-            return checkpoint
-
-        def finish(checkpoint: Checkpoint) -> Result:
-            earlier = [entry["seconds"] for entry in found.log] if found else []
-            seconds = {
-                "total": watch.total() + sum(task["total"] for task in earlier),
-                "compile": watch.compiling() + sum(task["compile"] for task in earlier),
-                "tasks": [entry["seconds"] for entry in checkpoint.log],
-            }
-            result = Result(checkpoint, seconds, folder)
-            if folder and not (folder / RESULT).exists():
-                result.write(folder)
-            return result
-
-        yield found, monitor, keep, finish
-
-
-def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -> Checkpoint:
-    found = checkpoints.load(folder)
-    if found.source["hash"] != source["hash"]:
-        raise InputError(f"{folder / CHECKPOINT}: was made from other data")
-    for name, stored in asdict(found.config).items():
-        if name != "tasks" and stored != getattr(config, name):
-            raise InputError(
-                f"{folder / CHECKPOINT}: was made with {name} = {stored!r}, "
-                f"not {getattr(config, name)!r}"
+def _run(
+    graph: Data,
+    config: Config,
+    folders: Mapping[int, str | Path | None],
+    resume: bool,
+    progress: bool,
+) -> list[Result]:
+    """One run for each seed in `folders`."""
+    if not isinstance(graph, TemporalGraph):
+        graph = load(graph, classes_per_task=config.classes_per_task)
+    config, schedule = check(graph, config, len(folders))
+    source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
+    source = with_build(source, graph)
+    tasks = min(config.tasks or schedule.periods, schedule.periods)
+    with ExitStack() as stack:
+        sessions: list[Session] = []
+        for seed, out in folders.items():
+            own = config.with_settings(seed=seed)
+            session = stack.enter_context(
+                open_session(own, source, out, resume, progress, bar=not sessions)
             )
-    return found
+            if (learned := len(session.log)) > tasks:
+                raise InputError(f"{out}: has learned {learned} tasks, more than --tasks {tasks}")
+            session.monitor.begin(session.log, tasks, config.epochs)
+            sessions.append(session)
+        sessions[0].monitor.say(lopsided_cut(graph, schedule, config))
+        for index, arrival in enumerate(islice(arrivals(graph, schedule), tasks)):
+            # A kill between two seeds' checkpoints leaves some of them a task behind.
+            if due := [session for session in sessions if len(session.log) == index]:
+                capacity = due[0].last.capacity if due[0].last else reserve(graph, schedule, config)
+                learn_period(due, capacity, arrival)
+        return [session.finish() for session in sessions]
 
 
 def reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacity:

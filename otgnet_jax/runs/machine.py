@@ -15,20 +15,17 @@ from otgnet_jax.graph.protocol import Schedule
 
 CACHE_VARIABLE = "OTGNET_CACHE_DIR"
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
-_DETERMINISTIC_GPU = "--xla_gpu_deterministic_ops"
 _BASE_BYTES = 1e9  # the interpreter, JAX and compiled code
 
 
 def select_device(name: str | None) -> None:
     """Call before any array is made. Without a name, JAX takes the best device installed."""
-    if _DETERMINISTIC_GPU not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC_GPU}=true".strip()
     if name is None:
         return
     if (platform := _PLATFORMS.get(name.lower())) is None:
         raise InputError(f"unknown device {name!r}; choose cpu, gpu or tpu")
     try:
-        jax.config.update("jax_default_device", jax.devices(platform)[0])
+        jax.config.update("jax_default_device", jax.local_devices(backend=platform)[0])
     except RuntimeError:
         raise InputError(
             f"no {name} device is available; it needs the hardware and the `{platform}` extra "
@@ -55,18 +52,22 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def estimate_bytes(graph: TemporalGraph, schedule: Schedule, config: Config) -> float:
+def estimate_bytes(
+    graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int = 1
+) -> float:
     """Peak memory on a CPU, fitted to `experiments.bench growth`: nodes, and the longest period."""
     nodes, width = graph.features.shape
-    per_node = 4 * (6 * width + 5 * config.width + 2 * len(graph.class_names))
+    per_node = 4 * (6 * width + 5 * seeds * config.width + 2 * len(graph.class_names))
     per_node += 50 * config.neighbours + 200
     per_event = 130 * (config.neighbours + 2)
     longest = np.bincount(schedule.event_period).max()
     return _BASE_BYTES + nodes * per_node + 60 * len(graph.time) + float(longest) * per_event
 
 
-def refuse_oversized(graph: TemporalGraph, schedule: Schedule, config: Config) -> None:
-    needed, present = estimate_bytes(graph, schedule, config), psutil.virtual_memory().total
+def refuse_oversized(
+    graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int = 1
+) -> None:
+    needed, present = estimate_bytes(graph, schedule, config, seeds), psutil.virtual_memory().total
     if needed > present:
         raise InputError(
             f"this run needs about {needed / 1e9:.1f} GB of memory, and the machine has "

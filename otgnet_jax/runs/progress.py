@@ -16,7 +16,7 @@ def skipped_note(events: int) -> str:
 
 
 class Monitor:
-    def __init__(self, folder: Path | None, visible: bool) -> None:
+    def __init__(self, folder: Path | None, visible: bool, bar: bool) -> None:
         self._curves = folder / CURVES if folder else None
         self._console = Console(stderr=True, quiet=not visible, markup=False, highlight=False)
         self._bar = Progress(
@@ -25,7 +25,7 @@ class Monitor:
             TimeElapsedColumn(),
             console=self._console,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=not (bar and self._console.is_terminal),
         )
         self._row = self._bar.add_task("preparing", total=None)
         self._tasks = self._epochs = 1

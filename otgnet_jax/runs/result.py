@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -17,6 +16,7 @@ from otgnet_jax.data.writing import write_table
 from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.methods.seeds import default_device
 from otgnet_jax.report import render
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
@@ -87,7 +87,7 @@ class Result:
             "seed": checkpoint.config.seed,
             "config": asdict(checkpoint.config),
             "versions": {name: version(name) for name in _PACKAGES},
-            "device": next(iter(jax.device_put(0).devices())).device_kind,
+            "device": default_device().device_kind,
             "data_hash": checkpoint.source["hash"],
             **{score: self.summary(score)._asdict() for score in SCORES},
             "validation": {score: self.summary(score, "validation")._asdict() for score in SCORES},

@@ -6,7 +6,7 @@ import pytest
 
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods import steps, workspace
-from otgnet_jax.methods.fitting import Rates, new_trainee
+from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.models import noise
 from otgnet_jax.models.layers import cosine
 from tests import small
@@ -132,8 +132,8 @@ def epoch(task, config, capacity, rate):
     learner, model, kept = small.untrained(task, config)
     plan = learner.strategy.plan(kept, task)
     work = workspace.plan_work(task, plan, config.batch_size, model.network.reach, capacity)
-    space, _ = workspace.to_device(work, model, capacity)
-    arguments = space, plan.constants, new_trainee(model.params), Rates(rate, rate, 0.0)
+    space, _ = workspace.to_device([work], [model], capacity)
+    arguments = space, plan.constants, begin(True, model.params)[0], Rates(rate, rate, 0.0)
     return model, (model.network, learner.strategy, *arguments, jax.random.key(0))
 
 

@@ -108,7 +108,7 @@ def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypat
     task = open_task(2, last.history, period, 3)
     work = workspace.plan_work(task, Plan(task.fresh), 100, Reach(), Capacity())
     # The event's two ends and two validation nodes, each with three neighbours.
-    assert len(workspace.nodes_read(work, len(period.label))) <= (2 + 2) * (1 + 3)
+    assert len(workspace.nodes_read([work], len(period.label))) <= (2 + 2) * (1 + 3)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from otgnet_jax.config import Config
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods.ewc import consolidate
-from otgnet_jax.methods.fitting import Rates, new_trainee
+from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.methods.static import GAT, ExperienceReplay, GraphSAGE, TopologyPreserving, steps
 from otgnet_jax.methods.static import continual_gnn as continual
 from otgnet_jax.methods.static import topology_preserving as twp
@@ -84,7 +84,12 @@ def test_the_l1_term_changes_the_update(make_model):
 
     def train(beta):
         strategy = TopologyPreserving(Config(twp_beta=beta))
-        inputs = model.drawable(), strategy.init(model.params, 8), epoch, new_trainee(model.params)
+        inputs = (
+            model.drawable(),
+            strategy.init(model.params, 8),
+            epoch,
+            begin(True, model.params)[0],
+        )
         trainee, _ = steps.train_epoch(model.network, strategy, *inputs, rates, jax.random.key(0))
         return np.asarray(trainee.params["head"]["kernel"])
 

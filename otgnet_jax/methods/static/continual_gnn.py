@@ -1,6 +1,5 @@
 """ContinualGNN (Wang et al., 2020): change detection, reservoirs and a Fisher penalty."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -14,6 +13,7 @@ from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.static.model import Drawable, Model
 from otgnet_jax.methods.static.strategy import Group, Plan, StaticStrategy, weighted_distance
@@ -128,7 +128,7 @@ def fisher(model: Model, nodes: np.ndarray, key: PRNGKeyArray) -> Any:
     return total
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _add_squares(
     network: StaticBackbone,
     params: Any,

@@ -11,6 +11,7 @@ from otgnet_jax.config import Config
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.static import Edges, adjacency, no_edges, with_period
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, Trainee, fit
 from otgnet_jax.methods.learner import (
     Learned,
@@ -101,7 +102,7 @@ class StaticLearner(Learner):
             )
 
         validate = partial(steps.validate, network, held)
-        params, _ = fit(model.params, train_epoch, validate, self.config, task.index, key, record)
+        params = fit(model.params, train_epoch, validate, self.config, task.index, key, [record])
         return jax.device_get(params)
 
     def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
@@ -120,7 +121,7 @@ def _graphs(edges: Edges, history: History) -> tuple[csr_array, csr_array]:
     return adjacency(edges["training"], nodes), adjacency(edges["all"], nodes)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2, brief=True)
 def initial_params(network: StaticBackbone, features: int, key: jax.Array) -> Any:
     """Shapes are traced on one target with one neighbour at each hop."""
     hoods = Sample(np.ones((2, 2))), Sample(np.ones((2, 1)))

@@ -1,6 +1,5 @@
 """A static network with its parameters and one graph, and what it computes there."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Scores
 from otgnet_jax.models.layers import class_loss, rows
 from otgnet_jax.models.neighbourhoods import (
@@ -92,6 +92,6 @@ class Model(NamedTuple):
         return Scores(logits[:, : len(self.history.class_task)], embedding)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _forward(network: StaticBackbone, params: Any, *inputs: Any) -> Any:
     return network.apply({"params": params}, *inputs)

@@ -1,6 +1,5 @@
 """An epoch's batches of nodes, and the compiled loop over them."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.graph.capacity import Capacity, pad_rows
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.methods.static.model import Drawable, Exact
 from otgnet_jax.methods.static.strategy import Group, StaticStrategy
@@ -44,7 +44,7 @@ def shuffle(groups: list[Group], rows: int, capacity: Capacity, rng: np.random.G
     return Epoch(nodes, weight.astype(np.float32), np.int32(steps))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2)
 def train_epoch(
     network: StaticBackbone,
     strategy: StaticStrategy,
@@ -75,7 +75,7 @@ def train_epoch(
     return trainee, dict(zip(("loss", "auxiliary"), totals / epoch.steps, strict=True))
 
 
-@partial(jax.jit, static_argnums=0)
-def validate(network: StaticBackbone, nodes: Exact, params: Any) -> tuple[Validation, None]:
+@compiled(static=1)
+def validate(network: StaticBackbone, nodes: Exact, params: Any) -> Validation:
     logits, per_task = nodes.logits(network, params), network.config.per_task_heads
-    return Validation(tally(logits, nodes.labels, nodes.real, nodes.class_task, per_task)), None
+    return Validation(tally(logits, nodes.labels, nodes.real, nodes.class_task, per_task))

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.ewc import consolidate
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.static.model import Exact, Model
@@ -62,7 +63,7 @@ class TopologyPreserving(StaticStrategy):
         return Learned(consolidate(memory, importance, params), {})
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 @partial(jax.grad, argnums=1)
 def loss_gradient(network: StaticBackbone, params: Any, nodes: Exact) -> Any:
     logits, per_task = nodes.logits(network, params), network.config.per_task_heads
@@ -75,4 +76,4 @@ def attention_norm(network: StaticBackbone, params: Any, features: Array, hood: 
     return jnp.sqrt((weights**2).sum())
 
 
-attention_gradient = jax.jit(jax.grad(attention_norm, argnums=1), static_argnums=0)
+attention_gradient = compiled(static=1)(jax.grad(attention_norm, argnums=1))

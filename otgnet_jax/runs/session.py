@@ -1,0 +1,93 @@
+"""One run while it lasts: its folder, its progress and its latest checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from otgnet_jax.config import Config
+from otgnet_jax.errors import InputError
+from otgnet_jax.methods.learner import Memory
+from otgnet_jax.runs import checkpoint as checkpoints
+from otgnet_jax.runs.checkpoint import Checkpoint
+from otgnet_jax.runs.folder import CHECKPOINT, RESULT, claimed
+from otgnet_jax.runs.machine import use_compilation_cache
+from otgnet_jax.runs.progress import Monitor
+from otgnet_jax.runs.result import Result
+from otgnet_jax.stopwatch import Stopwatch
+
+
+class Session:
+    """Starts from the folder's checkpoint, if it has one."""
+
+    def __init__(
+        self, config: Config, source: dict[str, Any], folder: Path | None, monitor: Monitor
+    ) -> None:
+        self.config, self.source, self.folder, self.monitor = config, source, folder, monitor
+        self._watch = Stopwatch()
+        self.last: Checkpoint | None = None
+        if folder and (folder / CHECKPOINT).exists():
+            self.last = _matching_checkpoint(folder, config, source)
+        self._earlier = [entry["seconds"] for entry in self.log]
+
+    @property
+    def log(self) -> list[dict[str, Any]]:
+        """One entry per task learned."""
+        return self.last.log if self.last else []
+
+    @property
+    def memory(self) -> Memory | None:
+        return self.last.memory if self.last else None
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        self.last = checkpoint
+        if self.folder:
+            (self.folder / RESULT).unlink(missing_ok=True)  # of a run that --tasks had stopped
+            checkpoints.save(checkpoint, self.folder)
+
+    def finish(self) -> Result:
+        assert self.last is not None
+        seconds = {
+            "total": self._watch.total() + sum(task["total"] for task in self._earlier),
+            "compile": self._watch.compiling() + sum(task["compile"] for task in self._earlier),
+            "tasks": [entry["seconds"] for entry in self.log],
+        }
+        result = Result(self.last, seconds, self.folder)
+        if self.folder and not (self.folder / RESULT).exists():
+            result.write(self.folder)
+        return result
+
+
+@contextmanager
+def open_session(
+    config: Config,
+    source: dict[str, Any],
+    out: str | Path | None,
+    resume: bool,
+    progress: bool,
+    bar: bool = True,
+) -> Iterator[Session]:
+    """Claims the folder."""
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder: add --out DIR")
+    use_compilation_cache()
+    folder = None if out is None else Path(out)
+    with (
+        claimed(folder, resume) if folder else nullcontext(),
+        Monitor(folder, progress, bar) as monitor,
+    ):
+        yield Session(config, source, folder, monitor)
+
+
+def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -> Checkpoint:
+    found = checkpoints.load(folder)
+    if found.source["hash"] != source["hash"]:
+        raise InputError(f"{folder / CHECKPOINT}: was made from other data")
+    for name, stored in asdict(found.config).items():
+        if name != "tasks" and stored != getattr(config, name):
+            raise InputError(
+                f"{folder / CHECKPOINT}: was made with {name} = {stored!r}, "
+                f"not {getattr(config, name)!r}"
+            )
+    return found
