@@ -1,6 +1,5 @@
 """`python -m data_utils {reddit,yelp,taobao} ... --out DIR`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +8,11 @@ from typer import Argument, Option, Typer, echo
 from data_utils.reddit import read_reddit
 from data_utils.taobao import read_taobao
 from data_utils.yelp import read_yelp
+from otgnet_jax.cli.exits import run_app
 from otgnet_jax.data.files import check_unused
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.text import make_encoder
-from otgnet_jax.errors import InputError
 
 app = Typer(
     help="Build the paper's graphs from their raw downloads.",
@@ -71,8 +70,4 @@ def _write(graph: TemporalGraph, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        app(prog_name="python -m data_utils")
-    except InputError as error:
-        echo(f"Error: {error}", err=True)
-        sys.exit(2)
+    run_app(lambda: app(prog_name="python -m data_utils"))

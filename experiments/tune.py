@@ -18,43 +18,18 @@ def tune(
     grid: Annotated[
         list[str] | None, Option(metavar="NAME=V1,V2", help="One more axis of the grid.")
     ] = None,
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    settings: options.Settings = None,
-    epochs: options.Epochs = None,
-    patience: options.Patience = None,
-    tasks: shared.Tasks = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    *,
+    training: options.Training,
     plugins: options.Plugins = None,
     device: options.Device = None,
-    jobs: shared.Jobs = 1,
-    slurm: shared.OnSlurm = False,
-    partition: shared.Partition = None,
-    account: shared.Account = None,
-    time: shared.Time = 120,
-    cpus: shared.Cpus = 4,
-    gpus: shared.Gpus = 0,
-    memory: shared.Memory = None,
+    workers: shared.Workers,
 ) -> None:
     """Try one grid on every method, and choose by class-incremental AP on validation nodes."""
     from experiments.tables import launch, tuning
     from experiments.tables.formats import write_text
     from experiments.tables.planning import Planner
-    from experiments.tables.slurm import Slurm
 
-    base = options.make_config(
-        preset,
-        config_file,
-        settings,
-        epochs=epochs,
-        patience=patience,
-        tasks=tasks,
-        split_seed=split_seed,
-        classes_per_task=classes_per_task,
-        periods=periods,
-    )
+    base = training.config()
     _, factors = shared.parse_values(f"rates={rates}")
     if not all(type(factor) in (int, float) and factor > 0 for factor in factors):
         raise InputError(f"--rates takes numbers above zero, such as 0.3,1,3, not {rates!r}")
@@ -70,9 +45,8 @@ def tune(
     }
 
     planner.claim()
-    cluster = Slurm(partition, account, time, cpus, gpus, memory) if slurm or partition else None
     runs = [run for points in trials.values() for trial in points for run in trial.runs]
-    failures = launch.finish(runs, out, jobs, cluster)
+    failures = launch.finish(runs, out, workers)
 
     table, chosen = tuning.choose(trials, base)
     table.write(out)

@@ -25,45 +25,20 @@ def tables(
     tuned: Annotated[
         Path | None, Option(help="Settings per method, as `experiments.tune` writes them.")
     ] = None,
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    settings: options.Settings = None,
-    epochs: options.Epochs = None,
-    patience: options.Patience = None,
-    tasks: shared.Tasks = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    *,
+    training: options.Training,
     plugins: options.Plugins = None,
     device: options.Device = None,
-    jobs: shared.Jobs = 1,
-    slurm: shared.OnSlurm = False,
-    partition: shared.Partition = None,
-    account: shared.Account = None,
-    time: shared.Time = 120,
-    cpus: shared.Cpus = 4,
-    gpus: shared.Gpus = 0,
-    memory: shared.Memory = None,
+    workers: shared.Workers,
 ) -> None:
     """Run methods x data x seeds, and write the paper's tables 2 to 5. Finished runs are kept."""
     from experiments.tables import comparison, launch, paper
     from experiments.tables.formats import escape_markdown, write_text
     from experiments.tables.planning import Planner
     from experiments.tables.rows import Row, outside_rows
-    from experiments.tables.slurm import Slurm
     from experiments.tables.sweeps import Sweep
 
-    base = options.make_config(
-        preset,
-        config_file,
-        settings,
-        epochs=epochs,
-        patience=patience,
-        tasks=tasks,
-        split_seed=split_seed,
-        classes_per_task=classes_per_task,
-        periods=periods,
-    )
+    base = training.config()
     data, methods = shared.sort_words(data, methods)
     planner = Planner(data, out, plugins, device)
     names = planner.methods(methods or ([paper.OTGNET] if sweep else None))
@@ -78,11 +53,10 @@ def tables(
     added = outside_rows(outside or [], sources, base, taken=planner.methods(None))
 
     planner.claim()
-    cluster = Slurm(partition, account, time, cpus, gpus, memory) if slurm or partition else None
-    failures = launch.finish([run for row in rows for run in row], out, jobs, cluster)
+    failures = launch.finish([run for row in rows for run in row], out, workers)
 
     written = [each.write(out) for each in sweeps] or comparison.write(
-        [Row.of(row) for row in rows], added, base, preset, out
+        [Row.of(row) for row in rows], added, base, training.preset, out
     )
     page = "\n".join(table.markdown() for table in written)
     if failures:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from experiments.tables.local import run_locally
+from experiments.tables.options import Workers
 from experiments.tables.planning import jobs_for
 from experiments.tables.runs import Run
-from experiments.tables.slurm import Slurm, run_on_slurm
+from experiments.tables.slurm import run_on_slurm
 from otgnet_jax.cli.exits import resumable
 
 
-def finish(runs: Sequence[Run], out: Path, workers: int, slurm: Slurm | None) -> list[str]:
+def finish(runs: Sequence[Run], out: Path, workers: Workers) -> list[str]:
     """Tries every run that has no result yet. Gives one line for each that failed."""
     jobs, runs = jobs_for(runs), list(dict.fromkeys(runs))
     left, count = [run for job in jobs for run in job], itertools.count(1)
@@ -26,11 +27,11 @@ def finish(runs: Sequence[Run], out: Path, workers: int, slurm: Slurm | None) ->
         outcome = f"{result['seconds']['total']:.1f} s" if result else f"failed: {run.cause()}"
         print(f"[{next(count)}/{len(left)}] {run}: {outcome}", file=sys.stderr)
 
-    with resumable(shlex.join(sys.orig_argv)):
-        if jobs and slurm:
-            run_on_slurm(jobs, workers, ended, slurm, out / "slurm")
+    with resumable(lambda: shlex.join(sys.orig_argv)):
+        if jobs and (workers.slurm or workers.partition):
+            run_on_slurm(jobs, workers, ended, out / "slurm")
         elif jobs:
-            run_locally(jobs, workers, ended)
+            run_locally(jobs, workers.jobs, ended)
     return [f"{run}: {run.cause()}" for run in left if not run.finished]
 
 

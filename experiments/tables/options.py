@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from otgnet_jax.cli.exits import run_app
-from otgnet_jax.cli.options import parse_setting
+from otgnet_jax.cli.options import parse_setting, with_groups
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
 
@@ -19,24 +20,34 @@ Data = Annotated[
 Out = Annotated[Path, Option(help="A new folder, or that of an earlier table or tuning.")]
 Seeds = Annotated[int, Option(min=1, help="Runs for each row, with seeds 0, 1 and so on.")]
 Methods = Annotated[list[str] | None, Option(metavar="NAME,NAME", help="[default: all]")]
-Tasks = Annotated[int | None, Option(help="Stop each run after this many tasks.")]
-Jobs = Annotated[
-    int, Option(min=1, help="Workers that share the cores and the GPU; on Slurm, per allocation.")
-]
-OnSlurm = Annotated[bool, Option("--slurm", help="Submit to Slurm; --partition implies it.")]
-Partition = Annotated[str | None, Option(help="Slurm: the partition.")]
-Account = Annotated[str | None, Option(help="Slurm: the account.")]
-Time = Annotated[int, Option(min=3, help="Slurm: minutes until a job is requeued.")]
-Cpus = Annotated[int, Option(min=1, help="Slurm: cores for each worker.")]
-Gpus = Annotated[int, Option(min=0, help="Slurm: GPUs for each allocation.")]
-Memory = Annotated[int | None, Option(min=1, help="Slurm: gigabytes for each allocation.")]
 
 _PAPER_NAMES = {"m": "triads", "k": "candidates", "γ": "gamma", "ρ": "rho", "β": "beta"}
 
 
+@dataclass(frozen=True)
+class Workers:
+    """Where the jobs run."""
+
+    jobs: Annotated[
+        int,
+        Option(min=1, help="Workers that share the cores and the GPU; on Slurm, per allocation."),
+    ] = 1
+    slurm: Annotated[bool, Option("--slurm", help="Submit to Slurm; --partition implies it.")] = (
+        False
+    )
+    partition: Annotated[str | None, Option(help="Slurm: the partition.")] = None
+    account: Annotated[str | None, Option(help="Slurm: the account.")] = None
+    time: Annotated[int, Option(min=3, help="Slurm: minutes until a job is requeued.")] = 120
+    cpus: Annotated[int, Option(min=1, help="Slurm: cores for each worker.")] = 4
+    gpus: Annotated[int, Option(min=0, help="Slurm: GPUs for each allocation.")] = 0
+    memory: Annotated[int | None, Option(min=1, help="Slurm: gigabytes for each allocation.")] = (
+        None
+    )
+
+
 def main(command: Callable[..., None]) -> None:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.command()(command)
+    app.command()(with_groups(command))
     run_app(app)
 
 

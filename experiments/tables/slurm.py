@@ -8,23 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from experiments.tables.local import run_locally
+from experiments.tables.options import Workers
 from experiments.tables.runs import Job, Run
 from otgnet_jax.errors import InputError
 
 MOST_REQUEUES = 20  # after a time limit; pre-emptions are not counted
 POLL_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Slurm:
-    """What each allocation asks for."""
-
-    partition: str | None
-    account: str | None
-    minutes: int
-    cpus: int  # for each worker
-    gpus: int
-    memory_gb: int | None
 
 
 @dataclass(frozen=True)
@@ -45,15 +34,16 @@ class Allocation:
 
 
 def run_on_slurm(
-    jobs: Sequence[Job], workers: int, ended: Callable[[Run], None], slurm: Slurm, logs: Path
+    jobs: Sequence[Job], slurm: Workers, ended: Callable[[Run], None], logs: Path
 ) -> None:
-    """Submits one job array, with `workers` jobs in each allocation, and waits for it."""
+    """Submits one job array, with `slurm.jobs` jobs in each allocation, and waits for it."""
     try:
         import submitit
     except ImportError:
         raise InputError('--slurm needs submitit: pip install ".[slurm]"') from None
 
     logging.getLogger("submitit").handlers.clear()  # they write to standard output
+    workers = slurm.jobs
     allocations = [Allocation(jobs[at : at + workers]) for at in range(0, len(jobs), workers)]
     try:
         executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)
@@ -61,10 +51,10 @@ def run_on_slurm(
             job_name="otgnet",
             partition=slurm.partition,
             account=slurm.account,
-            time=slurm.minutes,
+            time=slurm.time,
             cpus_per_task=slurm.cpus * min(workers, len(jobs)),
             gres=f"gpu:{slurm.gpus}" if slurm.gpus else None,
-            mem=f"{slurm.memory_gb}G" if slurm.memory_gb else None,
+            mem=f"{slurm.memory}G" if slurm.memory else None,
         )
         submitted = executor.submit_array(allocations)
     except RuntimeError as error:

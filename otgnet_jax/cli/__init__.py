@@ -4,6 +4,7 @@ import typer
 
 from otgnet_jax.cli import data_commands, protocol_commands, run_commands
 from otgnet_jax.cli.exits import run_app
+from otgnet_jax.cli.options import with_groups
 
 app = typer.Typer(
     help="Classify the nodes of a temporal graph while new classes keep appearing.",
@@ -23,7 +24,7 @@ for command in (
     protocol_commands.export,
     protocol_commands.score,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def main() -> None:

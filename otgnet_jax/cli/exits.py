@@ -20,12 +20,12 @@ def run_app(app: Callable[[], None]) -> None:
 
 
 @contextmanager
-def resumable(command: str) -> Iterator[None]:
+def resumable(command: Callable[[], str]) -> Iterator[None]:
     """Says how to go on after Ctrl-C, SIGTERM or a failed write."""
     try:
         yield
     except (KeyboardInterrupt, SystemExit, OSError):
-        print(f"Stopped. Every finished task is kept. To go on:\n  {command}", file=sys.stderr)
+        print(f"Stopped. Every finished task is kept. To go on:\n  {command()}", file=sys.stderr)
         raise
 
 

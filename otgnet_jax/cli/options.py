@@ -1,6 +1,10 @@
 """Arguments and options that several commands share."""
 
 import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import update_wrapper
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,18 +16,6 @@ if TYPE_CHECKING:
     from otgnet_jax.config import Config
 
 Data = Annotated[str, Argument(help="A data folder, NAME.csv in the authors' format, or `demo`.")]
-Preset = Annotated[str | None, Option(help="The paper's settings: reddit, yelp or taobao.")]
-ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of settings.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting; may be repeated.")
-]
-SplitSeed = Annotated[int | None, Option(help="Seed of the 80/10/10 split.  [default: 0]")]
-ClassesPerTask = Annotated[
-    int | None, Option(help="Task size, where the data names no tasks.  [default: 3]")
-]
-Periods = Annotated[
-    str | None, Option(help="Cut the stream by `month`, by `class`, or at TIME,TIME,...")
-]
 Epochs = Annotated[int | None, Option(help="The most epochs for one task.")]
 Patience = Annotated[int | None, Option(help="Stop after this many epochs without a better one.")]
 Device = Annotated[str | None, Option(help="cpu, gpu or tpu. Fails rather than fall back.")]
@@ -32,13 +24,68 @@ Plugins = Annotated[
 ]
 
 
-def make_config(
-    preset: str | None, file: Path | None, settings: list[str] | None, **flags: Any
-) -> "Config":
-    """Flags override `--set`, which overrides the file, which overrides the preset."""
-    from otgnet_jax.config import Config
+@dataclass(frozen=True)
+class Protocol:
+    """The options that decide the split and the periods."""
 
-    return Config.create(preset, file, **dict(map(parse_setting, settings or [])) | given(flags))
+    preset: Annotated[str | None, Option(help="The paper's settings: reddit, yelp or taobao.")] = (
+        None
+    )
+    config_file: Annotated[Path | None, Option("--config", help="A TOML file of settings.")] = None
+    split_seed: Annotated[int | None, Option(help="Seed of the 80/10/10 split.  [default: 0]")] = (
+        None
+    )
+    classes_per_task: Annotated[
+        int | None, Option(help="Task size, where the data names no tasks.  [default: 3]")
+    ] = None
+    periods: Annotated[
+        str | None, Option(help="Cut the stream by `month`, by `class`, or at TIME,TIME,...")
+    ] = None
+
+    def config(self, **flags: Any) -> "Config":
+        """Flags override `--set`, which overrides the file, which overrides the preset."""
+        from otgnet_jax.config import Config
+
+        flags = vars(self) | flags
+        preset, file = flags.pop("preset"), flags.pop("config_file")
+        settings = dict(map(parse_setting, flags.pop("settings", None) or []))
+        return Config.create(preset, file, **settings | given(flags))
+
+
+@dataclass(frozen=True)
+class Training(Protocol):
+    """The options of every command that trains from the start."""
+
+    epochs: Epochs = None
+    patience: Patience = None
+    tasks: Annotated[int | None, Option(help="Stop after this many tasks.")] = None
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any setting; may be repeated."),
+    ] = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take dataclasses, whose fields Typer sees as options of their own."""
+    own = signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
+    spread = [
+        option.replace(kind=Parameter.KEYWORD_ONLY)
+        for name, each in own.items()
+        for option in (signature(groups[name]).parameters.values() if name in groups else [each])
+    ]
+
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    update_wrapper(call, command, ("__name__", "__doc__"))
+    call.__annotations__ = {option.name: option.annotation for option in spread}
+    call.__signature__ = Signature(spread)  # type: ignore[attr-defined]
+    return call
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

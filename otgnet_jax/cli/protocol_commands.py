@@ -15,11 +15,8 @@ NewFolder = Annotated[Path, Option(help="A new folder.")]
 
 def inspect(
     data: options.Data = "demo",
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    *,
+    protocol: options.Protocol,
     partial: Annotated[
         bool, Option("--partial", help="Read a hand-made folder as update and predict do.")
     ] = False,
@@ -30,19 +27,18 @@ def inspect(
 
     build = read_build(Path(data).expanduser())
     if partial or (build and build.parent):
-        print(describe_later(otg.load(data, classes_per_task=classes_per_task, partial=True)))
+        print(
+            describe_later(otg.load(data, classes_per_task=protocol.classes_per_task, partial=True))
+        )
     else:
-        print(describe(*_open(data, preset, config_file, split_seed, classes_per_task, periods)))
+        print(describe(*_open(data, protocol)))
 
 
 def export(
     data: options.Data,
     out: NewFolder,
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    *,
+    protocol: options.Protocol,
 ) -> None:
     """Write the split and the periods, without test labels, for a method of another framework."""
     from otgnet_jax.data.files import check_unused
@@ -50,7 +46,7 @@ def export(
     from otgnet_jax.runs.export import export as write
 
     check_unused(out)
-    graph, config = _open(data, preset, config_file, split_seed, classes_per_task, periods)
+    graph, config = _open(data, protocol)
     schedule = schedule_for(graph, config)
     write(graph, schedule, out)
     echo(f"Wrote {schedule.periods:,} tasks to {out}.", err=True)
@@ -71,11 +67,8 @@ def score(
     ] = False,
     seconds: Annotated[float | None, Option(help="How long the method ran.")] = None,
     tasks: Annotated[int | None, Option(help="The method stopped after this many tasks.")] = None,
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    *,
+    protocol: options.Protocol,
 ) -> None:
     """Score predictions made on `export`'s files, and write a result.json for the tables."""
     from otgnet_jax.data.files import check_unused, staged
@@ -85,7 +78,7 @@ def score(
     check_unused(out)
     if seconds is not None and not 0 <= seconds < math.inf:
         raise otg.InputError(f"--seconds must be a finite number, zero or more, not {seconds}")
-    graph, config = _open(data, preset, config_file, split_seed, classes_per_task, periods)
+    graph, config = _open(data, protocol)
     config = config.with_settings(
         method=method or predictions.name.partition(".")[0],
         seed=seed,
@@ -100,20 +93,6 @@ def score(
     print(f"\nResults are in {out}")
 
 
-def _open(
-    data: str,
-    preset: str | None,
-    file: Path | None,
-    split_seed: int | None,
-    classes_per_task: int | None,
-    periods: str | None,
-) -> tuple["otg.TemporalGraph", "otg.Config"]:
-    config = options.make_config(
-        preset,
-        file,
-        None,
-        split_seed=split_seed,
-        classes_per_task=classes_per_task,
-        periods=periods,
-    )
+def _open(data: str, protocol: options.Protocol) -> tuple["otg.TemporalGraph", "otg.Config"]:
+    config = protocol.config()
     return otg.load(data, classes_per_task=config.classes_per_task), config

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,47 +25,35 @@ def run(
     data: options.Data = "demo",
     method: Annotated[str | None, Option(help="See `otgnet methods`.  [default: otgnet]")] = None,
     seed: Annotated[int | None, Option(help="Does not change the split.  [default: 0]")] = None,
-    epochs: options.Epochs = None,
-    patience: options.Patience = None,
-    tasks: Annotated[int | None, Option(help="Stop after this many tasks.")] = None,
-    preset: options.Preset = None,
-    config_file: options.ConfigFile = None,
-    settings: options.Settings = None,
-    split_seed: options.SplitSeed = None,
-    classes_per_task: options.ClassesPerTask = None,
-    periods: options.Periods = None,
+    seeds: Annotated[
+        int | None, Option(help="Train this many seeds at once, each into OUT/seed-N.")
+    ] = None,
+    *,
+    training: options.Training,
     out: Annotated[Path | None, Option(help="[default: a new folder under runs/]")] = None,
     resume: Resume = False,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
     """Learn a graph task by task, score it, and classify its unlabelled nodes."""
-    config = options.make_config(
-        preset,
-        config_file,
-        settings,
-        method=method,
-        seed=seed,
-        epochs=epochs,
-        patience=patience,
-        tasks=tasks,
-        split_seed=split_seed,
-        classes_per_task=classes_per_task,
-        periods=periods,
-    )
-    graph = otg.load(data, classes_per_task=config.classes_per_task)
-    options.prepare(device, plugins)
-    arguments = sys.argv[1:]
-    if out is None and not resume:
-        from otgnet_jax.runs.folder import new_folder
-        from otgnet_jax.runs.loop import check
+    from otgnet_jax.runs.folder import NewFolder
 
-        check(graph, config)  # so that a refused run leaves no empty folder
-        out = new_folder(Path("runs"), f"{Path(data).resolve().stem}-{config.method}")
-        arguments += ["--out", str(out)]
-        print(f"Writing to {out}", file=sys.stderr)
-    with resumable(_resume_command(arguments)):
-        _show(otg.run(graph, config, out=out, resume=resume, progress=True))
+    config, arguments = training.config(method=method, seed=seed), sys.argv[1:]
+    options.prepare(device, plugins)
+
+    def announce(folder: Path) -> None:
+        arguments.extend(["--out", str(folder)])
+        print(f"Writing to {folder}", file=sys.stderr)
+
+    stem = f"{Path(data).resolve().stem}-{config.method}"
+    folder = out if out or resume else NewFolder(Path("runs"), stem, announce)
+    with _resumable(arguments):
+        if seeds is None:
+            _show(otg.run(data, config, out=folder, resume=resume, progress=True))
+        else:
+            _show_seeds(
+                otg.run_seeds(data, config, seeds, out=folder, resume=resume, progress=True)
+            )
 
 
 def update(
@@ -80,7 +69,7 @@ def update(
     """Learn one more period from its own files."""
     options.prepare(device, plugins)
     settings = options.given({"epochs": epochs, "patience": patience})
-    with resumable(_resume_command(sys.argv[1:])):
+    with _resumable(sys.argv[1:]):
         _show(otg.update(run_folder, data, out=out, resume=resume, progress=True, **settings))
 
 
@@ -120,8 +109,13 @@ def methods(plugins: options.Plugins = None) -> None:
         print(f"{name:<21} {method.summary}")
 
 
-def _resume_command(arguments: list[str]) -> str:
-    return shlex.join(["otgnet", *(word for word in arguments if word != "--resume"), "--resume"])
+def _resumable(arguments: list[str]) -> AbstractContextManager:
+    def command() -> str:
+        words = [word for word in arguments if word != "--resume"]
+        has_folder = any(word.partition("=")[0] == "--out" for word in words)
+        return shlex.join(["otgnet", *words, *["--resume"] * has_folder])
+
+    return resumable(command)
 
 
 def _show(result: "Result") -> None:
@@ -129,3 +123,11 @@ def _show(result: "Result") -> None:
 
     print(describe(result.class_incremental, result.task_incremental))
     print(f"\nResults are in {result.folder}")
+
+
+def _show_seeds(results: list["Result"]) -> None:
+    from otgnet_jax.runs.scoring import describe_seeds
+
+    scores = {r.checkpoint.config.seed: (r.class_incremental, r.task_incremental) for r in results}
+    print(describe_seeds(scores))
+    print("\nResults are in", *(result.folder for result in results), sep="\n  ")

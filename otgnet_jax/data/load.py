@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
 from otgnet_jax.data.authors import load_authors
 from otgnet_jax.data.folder import TABLE_SUFFIXES, find_file, read_build, read_recipe
@@ -27,6 +29,14 @@ def load(
     `partial` data continues an earlier graph: either table may have no rows, and an end of an
     event needs no row in the node table. With `known`, such an end must be one of those ids.
     """
+    graph = _load(path, classes_per_task, partial, known)
+    pa.default_memory_pool().release_unused()  # or the parsed text's pages stay with the process
+    return graph
+
+
+def _load(
+    path: str | Path, classes_per_task: int | None, partial: bool, known: Collection[str] | None
+) -> TemporalGraph:
     location = Path(path).expanduser()
     try:
         if str(path) == "demo" and not any(location.glob("[eE][dD][gG][eE][sS].*")):

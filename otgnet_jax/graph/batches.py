@@ -84,7 +84,7 @@ def stream_batches(task: Task, batch_size: int, reach: Reach) -> tuple[Queries, 
 
 def fit_shape(batch: np.ndarray, count: int, capacity: Capacity, name: str) -> tuple[int, int]:
     return (
-        capacity.fit(f"{name}_batches", count),
+        capacity.fit(f"{name}_batches", count, longest_step=256),
         capacity.fit(f"{name}_rows", np.bincount(batch, minlength=1).max(), 32),
     )
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import jax
 
+from otgnet_jax import heap
 from otgnet_jax.methods import seeds
+from otgnet_jax.stopwatch import Stopwatch
 
 DETERMINISTIC_GPU = "xla_gpu_deterministic_ops"
 _CPU = {
@@ -39,7 +41,11 @@ class Compiled:
         return self.for_platform(seeds.default_device().platform)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.jitted(*arguments)
+        watch = Stopwatch()
+        results = self.jitted(*arguments)
+        if watch.compiling():
+            heap.trim()
+        return results
 
 
 def compiled(static: int = 0, brief: bool = False) -> Callable[[Callable], Compiled]:

@@ -26,7 +26,7 @@ class Readouts(NamedTuple):
 class Snapshot(NamedTuple):
     network: Backbone
     params: Any
-    state: np.ndarray  # [nodes, state width]
+    state: np.ndarray  # [nodes, state width]; nodes that have only just arrived have no row
     history: History
 
     @property
@@ -37,10 +37,16 @@ class Snapshot(NamedTuple):
         history = self.history
         # A layer needs an input, so without features every node has the same one.
         features = (
-            history.features if history.features.size else np.ones((len(self.state), 1), "f4")
+            history.features[nodes] if history.features.size else np.ones((len(nodes), 1), "f4")
         )
-        columns = self.state, features, history.label, history.guess, history.degree
-        return Nodes(*(column[nodes] for column in columns))
+        columns = history.label, history.guess, history.degree
+        return Nodes(self.states(nodes), features, *(column[nodes] for column in columns))
+
+    def states(self, nodes: np.ndarray) -> np.ndarray:
+        states = np.zeros((len(nodes), self.state.shape[1]), np.float32)
+        known = nodes < len(self.state)
+        states[known] = self.state[nodes[known]]
+        return states
 
     def batches(
         self, nodes: np.ndarray, training: bool = True, labels: np.ndarray | None = None

@@ -1,6 +1,7 @@
 """The compiled loops of a temporal backbone: one training epoch, and one pass without training."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,17 @@ from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.methods.strategy import Step, Strategy
 from otgnet_jax.methods.workspace import TABLE_BLOCK, Workspace
-from otgnet_jax.models.backbone import Backbone, NodesAt
+from otgnet_jax.models.backbone import Backbone, Nodes, NodesAt
 from otgnet_jax.models.layers import rows
 from otgnet_jax.models.precision import in_bfloat16
+
+MOST_PROJECTIONS = 2**18  # rows of a table whose projected features `advance` keeps
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _TheState:
+    """Stands for a code that is the node's state itself, which needs no second table."""
 
 
 @compiled(static=2)
@@ -94,39 +103,47 @@ def train_epoch(
 def advance(network: Backbone, space: Workspace, params: Any) -> Array:
     """The states after all of the period's events.
 
-    The parameters are fixed, so each node is projected once, and encoded again only when its
-    state changes.
+    The parameters are fixed, so a node is encoded again only when its state changes, and in all
+    but the largest tables it is projected once.
     """
     nodes, stream = space.nodes, space.work.stream
     if not network.state_width:
         return nodes.state
-    project = partial(_with(network, params), method="project")
-    encode = partial(_with(network, params), method="encode")
-    propagate = partial(_with(network, params), key=None, method="propagate")
+    apply = _with(network, params)
+
+    def project(part: Nodes) -> Any:
+        return apply(part.features, method="project")
+
+    def encode(projected: Any, part: Nodes) -> Any:
+        codes = apply(projected, part, method="encode")
+        return jax.tree.map(lambda code: _TheState() if code is part.state else code, codes)
 
     def prepare(start: Any) -> tuple:
         block = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, TABLE_BLOCK), nodes)
-        projected = project(block.features)
-        return projected, encode(projected, block)
+        projected = project(block)
+        return projected if keeps_projections else None, encode(projected, block)
 
     def add_block(index: Array, tables: tuple) -> tuple:
         start = index * TABLE_BLOCK
         put = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(put, tables, prepare(start))
 
+    keeps_projections = len(nodes.state) <= MOST_PROJECTIONS
     blank = jax.tree.map(
         lambda block: jnp.zeros((len(nodes.state), *block.shape[1:]), block.dtype),
         jax.eval_shape(prepare, 0),
     )
-    projected, codes = lax.fori_loop(0, -(-space.size // TABLE_BLOCK), add_block, blank)
+    projections, codes = lax.fori_loop(0, -(-space.size // TABLE_BLOCK), add_block, blank)
 
     def step(index: Array, carry: tuple) -> tuple:
         tables, pending = carry
-        tables = flush(tables, *pending)
+        state, codes = tables = flush(tables, *pending)
+        codes = jax.tree.map(lambda x: state if _is_state(x) else x, codes, is_leaf=_is_state)
         queries = stream.at(index)
-        _, updates = propagate(tables[1], queries)
+        _, updates = apply(codes, queries, None, method="propagate")
         updated = nodes.take(queries.centre)._replace(state=updates)
-        new = updates, encode(rows(projected, queries.centre), updated)
+        projected = rows(projections, queries.centre) if keeps_projections else project(updated)
+        new = updates, encode(projected, updated)
         return tables, (_targets(queries.centre, queries.writes, nodes.state), new)
 
     def flush(tables: tuple, targets: Array, new: tuple) -> tuple:
@@ -161,6 +178,10 @@ def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> 
 def _with(network: Backbone, params: Any) -> Callable:
     apply = partial(network.apply, {"params": params})
     return in_bfloat16(apply) if network.config.bfloat16 else apply
+
+
+def _is_state(code: Any) -> bool:
+    return isinstance(code, _TheState)
 
 
 def _targets(nodes: Array, writes: Array, table: Array) -> Array:

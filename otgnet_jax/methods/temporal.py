@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from otgnet_jax import heap
 from otgnet_jax.config import Config
 from otgnet_jax.graph.batches import most_readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
@@ -91,8 +92,7 @@ class TemporalLearner(Learner):
         """The model and the strategy's memory, with room for the task's nodes and classes."""
         history = task.history
         network = self.network(fit_classes(capacity, history))
-        state = np.zeros((0, network.state_width), np.float32)
-        state = pad_rows(memory["state"] if memory else state, len(history.label))
+        state = memory["state"] if memory else np.zeros((0, network.state_width), np.float32)
         model = Snapshot(network, None, state, history)
         sample = next(model.batches(np.zeros(1, np.int32)))
         params = _initial_params(network, key, model.class_task, sample.nodes, sample.batch)
@@ -107,6 +107,7 @@ class TemporalLearner(Learner):
         works = workspace.plan_for_seeds(task, plans, config.batch_size, network.reach, capacity)
         space, members = workspace.to_device(works, models, capacity)
         del works  # the device has its own copy
+        heap.trim()
         params, constants, key = (
             seeds.to_devices(seeds.stack(own))
             for own in ([m.params for m in models], [plan.constants for plan in plans], keys)
@@ -126,8 +127,8 @@ class TemporalLearner(Learner):
         return memory | {"state": advanced([model], space, members, model.params)[0].state}
 
     def snapshot(self, memory: Memory, history: History) -> Snapshot:
-        state = pad_rows(memory["state"], len(history.label))
-        return Snapshot(self.network(int(memory["classes"])), memory["params"], state, history)
+        network = self.network(int(memory["classes"]))
+        return Snapshot(network, memory["params"], memory["state"], history)
 
     def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Scores:
         output = self.snapshot(memory, history).read(nodes, training=False)
@@ -146,7 +147,7 @@ def advanced(
 
     def updated(model: Snapshot, found: tuple) -> Snapshot:
         params, table = found
-        state = model.state.copy()
+        state = pad_rows(model.state, len(model.history.label))
         state[members] = table[: len(members)]
         return model._replace(params=params, state=state)
 

@@ -87,7 +87,7 @@ def nodes_read(works: Sequence[Work], nodes: int) -> np.ndarray:
 
 
 def fit_table(capacity: Capacity, rows: int) -> int:
-    return TABLE_BLOCK * capacity.fit("table_blocks", -(-rows // TABLE_BLOCK), 4)
+    return TABLE_BLOCK * capacity.fit("table_blocks", -(-rows // TABLE_BLOCK), 4, longest_step=64)
 
 
 def to_device(
@@ -95,13 +95,13 @@ def to_device(
 ) -> tuple[Workspace, np.ndarray]:
     """One workspace for all seeds. Also gives the node that each row of the table stands for."""
     model = models[0]
-    members = nodes_read(works, len(model.state))
-    row_of = np.zeros(len(model.state), np.int32)
+    members = nodes_read(works, len(model.history.label))
+    row_of = np.zeros(len(model.history.label), np.int32)
     row_of[members] = np.arange(len(members))
     padded = pad_rows(members, fit_table(capacity, len(members)))
     table = model.rows(padded)
     table = table._replace(
-        state=seeds.stack([table.state, *(each.state[padded] for each in models[1:])])
+        state=seeds.stack([table.state, *(each.states(padded) for each in models[1:])])
     )
     shared = [all(part is parts[0] for part in parts) for parts in zip(*works, strict=True)]
     renumbered = zip(*(_map_nodes(row_of.__getitem__, work) for work in works), strict=True)

@@ -1,5 +1,6 @@
 """The user's names and every true label. Methods never see it; they get a `Period`."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -56,10 +57,12 @@ def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalog
     bounds = np.arange(schedule.periods + 1)
     node_bounds = np.searchsorted(schedule.node_period[order], bounds)
     event_bounds = np.searchsorted(schedule.event_period[event_order], bounds)
-    for task in range(schedule.periods):
-        start, stop = node_bounds[task : task + 2]
+    # Cut now, so that the graph and each used part can be freed as the run goes on.
+    features = deque(map(graph.features.__getitem__, np.split(order, node_bounds[1:-1])))
+    del graph
+    for task, stop in enumerate(node_bounds[1:]):
         catalogue = Catalogue(
             ids[:stop], truth[:stop], split[:stop], names, class_task[class_task <= task]
         )
         own_events = events.take(event_order[event_bounds[task] : event_bounds[task + 1]])
-        yield catalogue, catalogue.period(own_events, graph.features[order[start:stop]])
+        yield catalogue, catalogue.period(own_events, features.popleft())

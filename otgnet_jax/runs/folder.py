@@ -1,14 +1,16 @@
 """A run's folder: claimed by one run at a time, and never another's."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from otgnet_jax.errors import InputError
 
+Folder = str | os.PathLike[str]
 CHECKPOINT = "checkpoint.npz"
 RESULT = "result.json"
 CURVES = "curves.jsonl"
@@ -16,15 +18,24 @@ LOCK = ".lock"
 _DRAFTS = ".otgnet-*.partial"  # what a kill leaves of a `staged` file
 
 
-def new_folder(parent: Path, stem: str) -> Path:
-    """Makes the first free one of `stem-1`, `stem-2` and so on."""
-    for number in itertools.count(1):
-        try:
-            (folder := parent / f"{stem}-{number}").mkdir(parents=True)
-        except FileExistsError:
-            continue
-        break
-    return folder
+class NewFolder(os.PathLike):
+    """The first free one of `stem-1`, `stem-2` and so on.
+
+    It is made when it is first used as a path, so a run that is refused leaves nothing behind.
+    """
+
+    def __init__(self, parent: Path, stem: str, announce: Callable[[Path], None]) -> None:
+        self._names = (parent / f"{stem}-{number}" for number in itertools.count(1))
+        self._announce = announce
+        self.made: Path | None = None
+
+    def __fspath__(self) -> str:
+        while self.made is None:
+            with suppress(FileExistsError):
+                (folder := next(self._names)).mkdir(parents=True)
+                self.made = folder
+                self._announce(folder)
+        return str(self.made)
 
 
 @contextmanager

@@ -1,15 +1,16 @@
 """One turn of the run loop: learn a period, score it, and give the next checkpoint."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from otgnet_jax import heap
 from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.graph.history import History, Period, open_task
+from otgnet_jax.graph.history import History, Period, Task, open_task
 from otgnet_jax.graph.neighbours import NOBODY, Events
 from otgnet_jax.methods.learner import Learner, Memory, Turn
 from otgnet_jax.methods.registry import make_learner
@@ -20,21 +21,20 @@ from otgnet_jax.runs.progress import Monitor
 from otgnet_jax.runs.session import Session
 from otgnet_jax.stopwatch import Stopwatch
 
+Arrival = Callable[[], tuple[Catalogue, Period]]
 
-def learn_period(
-    sessions: Sequence[Session], capacity: Capacity, arrival: tuple[Catalogue, Period]
-) -> None:
+
+def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arrival) -> None:
     """Gives each session its next checkpoint. They differ only in their seed."""
-    catalogue, period = arrival
-    last, watch, capacity = sessions[0].last, Stopwatch(), Capacity(capacity)
-    neighbours = sessions[0].config.neighbours
-    task = open_task(len(sessions[0].log), last.history if last else None, period, neighbours)
-    frontier = _frontier(last.frontier if last else None, period.events)
+    watch, capacity = Stopwatch(), Capacity(capacity)
+    catalogue, task, frontier = _open(sessions[0], arrival)
     epochs = [_Epochs(session.monitor) for session in sessions]
-    turns = [
-        Turn(make_learner(session.config), session.memory, own.record)
-        for session, own in zip(sessions, epochs, strict=True)
-    ]
+    turns = []
+    for session, own in zip(sessions, epochs, strict=True):
+        memory = session.last.memory if session.last else None
+        turns.append(Turn(make_learner(session.config), memory, own.record))
+        session.last = None  # its history is as large as the task's, which replaces it
+    heap.trim()
     learned = turns[0].learner.learn_together(turns, task, capacity)
     for session, turn, own, (memory, notes) in zip(sessions, turns, epochs, learned, strict=True):
         scores = _score(turn.learner, memory, task.history, catalogue, tasks=task.index + 1)
@@ -49,6 +49,14 @@ def learn_period(
         session.keep(
             Checkpoint(config, source, catalogue, task.history, frontier, memory, capacity, log)
         )
+
+
+def _open(session: Session, arrival: Arrival) -> tuple[Catalogue, Task, Events]:
+    """The period's raw features live only as long as this call."""
+    (catalogue, period), last = arrival(), session.last
+    neighbours = session.config.neighbours
+    task = open_task(len(session.log), last.history if last else None, period, neighbours)
+    return catalogue, task, _frontier(last.frontier if last else None, period.events)
 
 
 class _Epochs:

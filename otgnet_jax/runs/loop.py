@@ -1,9 +1,10 @@
 """`run`, `run_seeds`, `update` and `predict`."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.continuation import continue_with, later_graph, with_build
-from otgnet_jax.runs.folder import refuse_single_run
+from otgnet_jax.runs.folder import Folder, refuse_single_run
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
@@ -42,13 +43,13 @@ def run(
     graph: Data,
     config: Config | None = None,
     *,
-    out: str | Path | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
 ) -> Result:
     """Learns a graph task by task. With `out`, writes a checkpoint after each, and the results."""
     config = config or Config()
-    return _run(graph, config, {config.seed: out}, resume, progress)[0]
+    return _run(graph, config, {config.seed: ""}, out, resume, progress)[0]
 
 
 def run_seeds(
@@ -56,7 +57,7 @@ def run_seeds(
     config: Config | None = None,
     seeds: int | Iterable[int] = 5,
     *,
-    out: str | Path | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
 ) -> list[Result]:
@@ -70,18 +71,16 @@ def run_seeds(
         raise InputError(f"give 1 to {MOST_SEEDS} seeds, each of them once")
     for seed in listed:
         config.with_settings(seed=seed)  # refused now, before any folder is made
-    if out is not None:
-        refuse_single_run(Path(out))
     own = listed[jax.process_index() :: jax.process_count()]
-    folders = {seed: None if out is None else Path(out, f"seed-{seed}") for seed in own}
-    return _run(graph, config, folders, resume, progress) if folders else []
+    folders = {seed: f"seed-{seed}" for seed in own}
+    return _run(graph, config, folders, out, resume, progress) if own else []
 
 
 def update(
     previous: Run,
     graph: Data,
     *,
-    out: str | Path | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
     **settings: Any,
@@ -108,8 +107,8 @@ def update(
         if session.last is None and idle:
             session.keep(replace(old, source=source))
         elif session.last is None:
-            session.last = old
-            learn_period([session], old.capacity, (catalogue, period))
+            session.last, session.log = old, old.log
+            learn_period([session], old.capacity, lambda: (catalogue, period))
         return session.finish()
 
 
@@ -148,34 +147,43 @@ def open_checkpoint(run: Run) -> Checkpoint:
 def _run(
     graph: Data,
     config: Config,
-    folders: Mapping[int, str | Path | None],
+    folders: dict[int, str],
+    out: Folder | None,
     resume: bool,
     progress: bool,
 ) -> list[Result]:
-    """One run for each seed in `folders`."""
+    """One run for each seed in `folders`, which names its place within `out`."""
     if not isinstance(graph, TemporalGraph):
         graph = load(graph, classes_per_task=config.classes_per_task)
     config, schedule = check(graph, config, len(folders))
     source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
     source = with_build(source, graph)
     tasks = min(config.tasks or schedule.periods, schedule.periods)
+    if out is not None and any(folders.values()):
+        refuse_single_run(Path(out))
     with ExitStack() as stack:
         sessions: list[Session] = []
-        for seed, out in folders.items():
-            own = config.with_settings(seed=seed)
+        for seed, name in folders.items():
+            own, folder = config.with_settings(seed=seed), None if out is None else Path(out, name)
             session = stack.enter_context(
-                open_session(own, source, out, resume, progress, bar=not sessions)
+                open_session(own, source, folder, resume, progress, bar=not sessions)
             )
             if (learned := len(session.log)) > tasks:
-                raise InputError(f"{out}: has learned {learned} tasks, more than --tasks {tasks}")
+                raise InputError(
+                    f"{folder}: has learned {learned} tasks, more than --tasks {tasks}"
+                )
             session.monitor.begin(session.log, tasks, config.epochs)
             sessions.append(session)
         sessions[0].monitor.say(lopsided_cut(graph, schedule, config))
-        for index, arrival in enumerate(islice(arrivals(graph, schedule), tasks)):
+        first = min(len(session.log) for session in sessions)
+        reserved = Capacity() if first else reserve(graph, schedule, config)
+        stream = islice(arrivals(graph, schedule), first, None)
+        del graph  # so that its features are freed, unless the caller holds them
+        for index in range(first, tasks):
             # A kill between two seeds' checkpoints leaves some of them a task behind.
-            if due := [session for session in sessions if len(session.log) == index]:
-                capacity = due[0].last.capacity if due[0].last else reserve(graph, schedule, config)
-                learn_period(due, capacity, arrival)
+            due = [session for session in sessions if len(session.log) == index]
+            capacity = due[0].last.capacity if due[0].last else reserved
+            learn_period(due, capacity, partial(next, stream))
         return [session.finish() for session in sessions]
 
 

@@ -1,5 +1,6 @@
 """Accuracy per task, with and without the task given, and the summaries of its matrix."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -54,15 +55,12 @@ def mean(cells: Sequence[float | None]) -> float | None:
 def describe(class_incremental: Summary, task_incremental: Summary) -> str:
     """Both scores as text, each with its accuracy matrix."""
 
-    def cell(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1f}"
-
     def block(title: str, summary: Summary) -> str:
         rows = [
-            f"  after task {task:<3}" + "".join(f"{cell(value):>7}" for value in row)
+            f"  after task {task:<3}" + "".join(f"{_cell(value):>7}" for value in row)
             for task, row in enumerate(summary.matrix, 1)
         ]
-        return "\n".join([f"{title}: AP {cell(summary.ap)}, AF {cell(summary.af)}", *rows])
+        return "\n".join([f"{title}: AP {_cell(summary.ap)}, AF {_cell(summary.af)}", *rows])
 
     return "\n\n".join(
         [
@@ -70,3 +68,23 @@ def describe(class_incremental: Summary, task_incremental: Summary) -> str:
             block("Task-incremental (each node's task given)", task_incremental),
         ]
     )
+
+
+def describe_seeds(scores: dict[int, tuple[Summary, Summary]]) -> str:
+    """Each seed's class- and task-incremental scores, their mean and their standard deviation."""
+    rows = {
+        f"seed {seed}": [value for summary in both for value in (summary.ap, summary.af)]
+        for seed, both in scores.items()
+    }
+    columns = [[v for v in column if v is not None] for column in zip(*rows.values(), strict=True)]
+    rows["mean"] = [mean(column) for column in columns]
+    rows["deviation"] = [statistics.stdev(column) if column[1:] else None for column in columns]
+    lines = [f"{'':16}{'Class-incremental':>20}{'Task-incremental':>20}"]
+    lines.append(f"{'':16}" + f"{'AP':>10}{'AF':>10}" * 2)
+    for name, row in rows.items():
+        lines.append(f"{name:16}" + "".join(f"{_cell(value):>10}" for value in row))
+    return "\n".join(lines)
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"

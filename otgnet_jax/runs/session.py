@@ -8,10 +8,9 @@ from typing import Any
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
-from otgnet_jax.methods.learner import Memory
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.checkpoint import Checkpoint
-from otgnet_jax.runs.folder import CHECKPOINT, RESULT, claimed
+from otgnet_jax.runs.folder import CHECKPOINT, RESULT, Folder, claimed
 from otgnet_jax.runs.machine import use_compilation_cache
 from otgnet_jax.runs.progress import Monitor
 from otgnet_jax.runs.result import Result
@@ -29,19 +28,11 @@ class Session:
         self.last: Checkpoint | None = None
         if folder and (folder / CHECKPOINT).exists():
             self.last = _matching_checkpoint(folder, config, source)
+        self.log = self.last.log if self.last else []  # one entry per task learned
         self._earlier = [entry["seconds"] for entry in self.log]
 
-    @property
-    def log(self) -> list[dict[str, Any]]:
-        """One entry per task learned."""
-        return self.last.log if self.last else []
-
-    @property
-    def memory(self) -> Memory | None:
-        return self.last.memory if self.last else None
-
     def keep(self, checkpoint: Checkpoint) -> None:
-        self.last = checkpoint
+        self.last, self.log = checkpoint, checkpoint.log
         if self.folder:
             (self.folder / RESULT).unlink(missing_ok=True)  # of a run that --tasks had stopped
             checkpoints.save(checkpoint, self.folder)
@@ -63,7 +54,7 @@ class Session:
 def open_session(
     config: Config,
     source: dict[str, Any],
-    out: str | Path | None,
+    out: Folder | None,
     resume: bool,
     progress: bool,
     bar: bool = True,
