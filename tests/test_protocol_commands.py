@@ -4,20 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from typer.testing import CliRunner
 
 import otgnet_jax as otg
-from otgnet_jax.cli import protocol_commands
+from otgnet_jax.cli import app
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TEST
 from otgnet_jax.methods import registry
 from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
 from otgnet_jax.runs.catalogue import schedule_for
-
-app = typer.Typer()
-for command in (protocol_commands.inspect, protocol_commands.export, protocol_commands.score):
-    app.command()(command)
 
 
 def call(*words):

@@ -68,7 +68,7 @@ def training_batches(
     scored[ends.centre] = False
     eventless = np.flatnonzero(scored)
     count = -(-max(len(index.events.time), len(eventless)) // batch_size)
-    batch = np.append(batch, _emptiest(np.bincount(batch, minlength=count), len(eventless)))
+    batch = np.append(batch, emptiest(np.bincount(batch, minlength=count), len(eventless)))
     queries = jax.tree.map(
         lambda *parts: np.concatenate(parts), ends, readouts(index.stored, eventless, unit, reach)
     )
@@ -117,7 +117,7 @@ def readout_room(mentions: int) -> int:
     return READOUT_NODES * -(-mentions // 8)
 
 
-def _emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:
+def emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:
     """A batch for each of `extra` more rows, as if each in turn joined the emptiest.
 
     That keeps the largest batch small, and no row alone, where it would outweigh all others.

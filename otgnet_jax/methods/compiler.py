@@ -31,16 +31,18 @@ class Compiled:
 
         @cache
         def for_platform(platform: str) -> Any:
-            options = _options(platform, brief)
+            options = options_for(platform, brief)
             return jax.jit(for_all_seeds, static_argnums=range(static), compiler_options=options)
 
-        self.for_platform = for_platform
+        self.function, self._for_platform = function, for_platform
 
     @property
     def jitted(self) -> Any:
-        return self.for_platform(seeds.default_device().platform)
+        return self._for_platform(seeds.default_device().platform)
 
     def __call__(self, *arguments: Any) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+            return self.function(*arguments)  # only the outermost `jit` may have options
         watch = Stopwatch()
         results = self.jitted(*arguments)
         if watch.compiling():
@@ -53,7 +55,7 @@ def compiled(static: int = 0, brief: bool = False) -> Callable[[Callable], Compi
     return partial(Compiled, static=static, brief=brief)
 
 
-def _options(platform: str, brief: bool) -> dict[str, Any]:
+def options_for(platform: str, brief: bool) -> dict[str, Any]:
     if platform == "cpu":
         return _CPU_BRIEF if brief else _CPU
     if platform == "gpu" and DETERMINISTIC_GPU not in os.environ.get("XLA_FLAGS", ""):

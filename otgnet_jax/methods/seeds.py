@@ -22,7 +22,8 @@ class PerSeed:
 
 
 def default_device() -> Any:
-    return next(iter(jax.device_put(0).devices()))
+    chosen = jax.default_device.value  # a device, a platform's name or None
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def stack(trees: Sequence[Any]) -> Any:

@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
         return Nodes(self.states(nodes), features, *(column[nodes] for column in columns))
 
     def states(self, nodes: np.ndarray) -> np.ndarray:
-        states = np.zeros((len(nodes), self.state.shape[1]), np.float32)
+        states = np.zeros((*nodes.shape, self.state.shape[1]), np.float32)
         known = nodes < len(self.state)
         states[known] = self.state[nodes[known]]
         return states

@@ -173,6 +173,6 @@ def draw_per_class(label: np.ndarray, key: PRNGKeyArray, stream: int) -> np.ndar
 def _embedder(model: Snapshot, task: Task) -> Any:
     """A triad's embedding is the mean of its nodes' states, or of their readouts if it has none."""
     if model.network.state_width:
-        return lambda nodes: model.state[nodes, : model.network.config.width].mean(axis=1)
+        return lambda nodes: model.states(nodes)[..., : model.network.config.width].mean(axis=1)
     readouts = model.read(task.fresh).embedding
     return lambda nodes: readouts[np.searchsorted(task.fresh, nodes)].mean(axis=1)

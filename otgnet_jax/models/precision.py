@@ -1,22 +1,20 @@
-"""Dense layers that multiply in bfloat16. Parameters, sums and all else stay in float32."""
+"""Dense layers that multiply in bfloat16. Parameters, states and all else stay in float32."""
 
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
+import jax.numpy as jnp
 
 
 def in_bfloat16(function: Callable) -> Callable:
-    """The function, with every dense layer that it calls rounding its factors, gradients too."""
-    return nn.intercept_methods(_round_factors)(function)
+    """The function, with every dense layer that it calls in bfloat16, backwards too."""
+    return nn.intercept_methods(_narrow_dense)(function)
 
 
-def _round_factors(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
-    layer = context.module
-    is_dense = isinstance(layer, nn.Dense) and context.method_name == "__call__"
-    # A product with a vector gains nothing, and XLA's CPU backend refuses it.
-    if not is_dense or 1 in (layer.features, *args[0].shape[-2:]):
+def _narrow_dense(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
+    if not (isinstance(context.module, nn.Dense) and context.method_name == "__call__"):
         return call(*args, **kwargs)
-    with jax.default_matmul_precision("BF16_BF16_F32"):
-        return call(*args, **kwargs)
+    params = context.module.variables["params"]
+    product = jnp.bfloat16(args[0]) @ jnp.bfloat16(params["kernel"])
+    return jnp.float32(product) + params.get("bias", 0)

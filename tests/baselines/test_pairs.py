@@ -31,7 +31,7 @@ PAIRS = {
     "ungated+joint": (Method(Ungated, Strategy, learner=JointLearner), {}),
 }
 SMALL = {"width": 8, "head_width": 8, "neighbours": 2, "time_width": 2, "dropout": 0.1}
-SHORT = {"epochs": 4, "batch_size": 32, "learning_rate": 0.02, "triads": 2}
+SHORT = {"epochs": 8, "batch_size": 32, "learning_rate": 0.02, "triads": 2}
 
 
 class Runs(NamedTuple):

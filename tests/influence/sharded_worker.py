@@ -1,26 +1,13 @@
-"""One process of a sharded run on four CPU devices in all. Prints its results as JSON.
+"""One process of sharded influence. Prints its results as JSON."""
 
-Arguments: this process's number, the number of processes, and the coordinator's address.
-"""
-
-import functools
 import json
-import sys
 
 import jax
 import numpy as np
-from jaxlib import _jax
 
-process, processes, address = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-jax.config.update("jax_num_cpu_devices", 4 // processes)
-if processes > 1:
-    # JAX has no option for the address that gloo listens on; the default is the host's name.
-    _jax.make_gloo_tcp_collectives = functools.partial(
-        _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
-    )
-    jax.distributed.initialize(
-        address, processes, process, coordinator_bind_address=address, initialization_timeout=120
-    )
+from tests.processes import join
+
+process, processes, _ = join()
 
 from otgnet_jax import influence  # noqa: E402
 from tests.influence.problems import DAMPING, DATA, PARAMS, TARGET, loss, rows  # noqa: E402

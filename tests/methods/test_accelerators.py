@@ -1,41 +1,47 @@
 """Every function that a run compiles also lowers for CUDA and TPU."""
 
-import sys
-
 import jax
 import pytest
 
 import otgnet_jax as otg
+from otgnet_jax.methods import compiler
 from tests import small
 
-METHODS = ["otgnet", "tgn-ewc", "trend-bic", "twc-gat", "continual-gnn"]
+CASES = {
+    "otgnet": ({}, 1),
+    "five seeds in bfloat16": ({"bfloat16": True}, 5),
+    **{name: ({"method": name}, 1) for name in ("tgn-ewc", "trend-bic", "tgat-icarl", "joint")},
+    **{name: ({"method": name}, 1) for name in ("twc-gat", "continual-gnn")},
+}
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_lowers_for_cuda_and_tpu(method, monkeypatch):
-    compiled, calls = type(jax.jit(abs)), {}
+@pytest.mark.parametrize("case", CASES)
+def test_lowers_for_cuda_and_tpu(case, monkeypatch):
+    calls, call = {}, compiler.Compiled.__call__
 
-    def spy(function):
-        def call(*arguments, **options):
-            if not any(
-                isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((arguments, options))
-            ):
-                calls.setdefault(function, (arguments, options))
-            return function(*arguments, **options)
+    def spy(function, *arguments):
+        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments)):
+            calls.setdefault(function, arguments)
+        return call(function, *arguments)
 
-        return call
-
-    graph = otg.synthesize(nodes=60, events=200, tasks=1, features=8)
-    run = otg.run  # imports every method
-    for name, module in list(sys.modules.items()):
-        if name.startswith("otgnet_jax."):
-            for attribute, value in list(vars(module).items()):
-                if isinstance(value, compiled):
-                    monkeypatch.setattr(module, attribute, spy(value))
-    run(graph, small.CONFIG.with_settings(method=method, epochs=1))
+    settings, seeds = CASES[case]
+    graph = otg.synthesize(nodes=60, events=200, tasks=2, features=8)
+    monkeypatch.setattr(compiler.Compiled, "__call__", spy)
+    otg.run_seeds(graph, small.CONFIG.with_settings(epochs=1, **settings), seeds)
     monkeypatch.undo()
 
-    assert calls
-    for function, (arguments, options) in calls.items():
-        exported = jax.export.export(function, platforms=["cuda", "tpu"])(*arguments, **options)
+    modules = {}
+    for function, arguments in calls.items():
+        exported = jax.export.export(function.jitted, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")
+        modules[exported.fun_name] = exported.mlir_module()
+    assert ("xbf16>" in modules["train_epoch"]) == ("bfloat16" in settings)
+
+
+def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    options = compiler.options_for("gpu", brief=False)
+    assert options == {"xla_gpu_deterministic_ops": True}
+    assert jax.jit(abs, compiler_options=options)(-1) == 1  # XLA refuses names it does not know
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
+    assert compiler.options_for("gpu", brief=False) == {}

@@ -6,6 +6,7 @@ import pytest
 
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods import steps, workspace
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.models import noise
 from otgnet_jax.models.layers import cosine
@@ -15,7 +16,7 @@ from tests import small
 class Oracle:
     def __init__(self, model, events, config):
         self.p, self.history, self.config = model.params, model.history, config
-        self.state = np.zeros_like(model.state)
+        self.state = np.zeros((len(self.history.label), config.width))
         self.events = list(zip(*events, strict=True))
         self.gate = np.where(self.history.label >= 0, self.history.label, self.history.guess)
 
@@ -107,7 +108,7 @@ def test_states_and_readouts_equal_the_equations(paper_form):
 def test_a_node_at_both_ends_of_a_batch_keeps_its_last_update():
     task = small.task_of([(0, 1, 1), (2, 0, 2), (0, 3, 3)], [0, 0, 1, 1, 0, 1])
     learner, model, _ = small.untrained(task)
-    model.state[4:] = 0.5
+    model = model._replace(state=np.repeat([[0.0], [0.5]], [4, 2], axis=0) * np.ones(16))
     oracle = Oracle(model, task.stream.events, small.CONFIG)
     last = oracle.message(0, 3, 3, [(1, 1), (2, 2)])
     state = advanced(learner, model, task).state
@@ -186,3 +187,46 @@ def test_draws_are_uniform_and_independent():
     assert np.abs(np.histogram(draws[0], 10, (0, 1))[0] - 2000).max() < 150
     correlations = np.corrcoef([*draws, np.roll(draws[0], 1), np.roll(draws[0], 100)])
     assert np.abs(correlations - np.eye(5)).max() < 0.03
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+@pytest.mark.parametrize("both_ends", [False, True])
+def test_windows_change_neither_loss_nor_gradient(filtered, both_ends):
+    config = small.CONFIG.with_settings(filter_messages=filtered, both_ends=both_ends)
+    rng = np.random.default_rng(0)
+    events = np.c_[rng.integers(0, 400, (900, 2)), np.arange(900)]
+    task = small.task_of(events, rng.integers(-1, 3, 400), held_out=range(20))
+    network, strategy, space, *rest = epoch(task, config, Capacity(), 0.0)[1]
+    train = space.work.train
+    assert max(train.stack.windows.learned, train.stack.windows.crossing) < train.stack.size.max()
+    whole = space.work._replace(train=train._replace(stack=train.stack._replace(windows=None)))
+    # At a rate of zero, Adam's moments hold every step's gradient.
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-6),
+        steps.train_epoch(network, strategy, space, *rest),
+        steps.train_epoch(network, strategy, space._replace(work=whole), *rest),
+    )
+
+
+def test_a_table_too_large_for_its_projections_gives_the_same_states(monkeypatch):
+    task = random_task()
+    learner, model, _ = small.untrained(task)
+    expected = advanced(learner, model, task).state
+    monkeypatch.setattr(steps, "MOST_PROJECTIONS", 0)
+    monkeypatch.setattr(steps, "advance", compiled(static=1)(steps.advance.function))
+    np.testing.assert_allclose(advanced(learner, model, task).state, expected, atol=1e-5)
+
+
+def test_bfloat16_rounds_the_states_only_a_little():
+    task = random_task()
+    exact, rounded = (
+        advanced(*small.untrained(task, small.CONFIG.with_settings(bfloat16=on))[:2], task).state
+        for on in (False, True)
+    )
+    assert 1e-5 < np.abs(exact - rounded).max() < 0.05
+
+
+def test_a_row_gets_the_same_draws_wherever_it_is_read():
+    key, chosen = jax.random.key(0), np.array([7, 2, 7])
+    whole = noise.uniform(key, 0, (9, 5))
+    np.testing.assert_array_equal(noise.uniform(key, 0, (3, 5), chosen), whole[chosen])

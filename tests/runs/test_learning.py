@@ -58,15 +58,18 @@ def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
 
 
 def scripted_fit(right_answers, patience):
-    epochs, records = iter(range(99)), []
+    """The chosen epoch, and how many ran. The one parameter counts the epochs."""
+    records = []
 
-    def validate(_):
-        epoch = next(epochs)
-        return Validation(np.array([10, right_answers[epoch], 1.0 + epoch])), epoch
+    def train(trainee, *_):
+        return trainee._replace(params=trainee.params + 1), {"loss": 1.0}
+
+    def validate(epoch):
+        return Validation(np.float32([10, right_answers[int(epoch)], 1.0 + epoch]))
 
     config = small.CONFIG.with_settings(epochs=len(right_answers), patience=patience)
-    train = lambda trainee, *_: (trainee, {"loss": 1.0})  # noqa: E731
-    return fit({}, train, validate, config, 0, jax.random.key(0), records.append)[1], len(records)
+    config, key = config.with_settings(average_weights=False), jax.random.key(0)
+    return fit(np.float32(-1), train, validate, config, 0, key, [records.append]), len(records)
 
 
 def test_early_stopping_returns_the_best_epoch():

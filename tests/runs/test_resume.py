@@ -40,12 +40,10 @@ def test_stopping_after_a_task_and_resuming(reference, tmp_path):
 )
 def test_a_killed_run_resumes(data, reference, tmp_path, stop, once):
     arguments = "run", data, "--out", tmp_path, *small.FLAGS
-    with subprocess.Popen(
-        small.command(*arguments),
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it
-    ) as process:
+    # CI may ignore SIGINT, and a child inherits that, though not a handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(small.command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, inherited)
         while not (tmp_path / once).exists() and process.poll() is None:
             time.sleep(0.002)
         process.send_signal(stop)

@@ -6,6 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 import otgnet_jax as otg
+from otgnet_jax.cli.options import with_groups
 from otgnet_jax.data.folder import save
 from otgnet_jax.methods import registry
 
@@ -25,7 +26,7 @@ def here(tmp_path, monkeypatch):
 def call(here):
     def call(command, words):
         app = typer.Typer()
-        app.command()(command)
+        app.command()(with_groups(command))
         return CliRunner().invoke(app, words.split(), catch_exceptions=False)
 
     return call

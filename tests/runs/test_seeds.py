@@ -1,0 +1,94 @@
+"""Seeds trained together, on one device or several, against the same seeds trained alone."""
+
+import shutil
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import otgnet_jax as otg
+from otgnet_jax.runs import checkpoint
+from tests import small
+from tests.processes import run_workers
+
+RANDOM = small.CONFIG.with_settings(method="otgnet-random")
+
+
+@cache
+def alone(config, seed):
+    return otg.run(small.graph(), config.with_settings(seed=seed))
+
+
+def assert_as_alone(found, config):
+    expected = alone(config, found.config.seed)
+    for ours, theirs in zip(found.log, expected.checkpoint.log, strict=True):
+        curves = [pd.DataFrame(entry["curves"]) for entry in (ours, theirs)]
+        pd.testing.assert_frame_equal(*curves, rtol=0.02, atol=2e-3)
+    result = otg.Result(found, {})
+    np.testing.assert_allclose(
+        result.hidden.probabilities, expected.hidden.probabilities, atol=0.02
+    )
+    pd.testing.assert_frame_equal(result.triads.iloc[:, :5], expected.triads.iloc[:, :5])
+
+
+@pytest.mark.parametrize("method", ["otgnet-random", "tgn-bic", "joint", "ridge"])
+def test_together_equals_alone(method):
+    config = small.CONFIG.with_settings(method=method)
+    results = otg.run_seeds(small.graph(), config, [2, 0])
+    assert [result.checkpoint.config.seed for result in results] == [2, 0]
+    assert not np.allclose(*(result.hidden.probabilities for result in results), atol=1e-4)
+    for result in results:
+        assert_as_alone(result.checkpoint, config)
+
+
+def test_each_seed_stops_on_its_own():
+    config = RANDOM.with_settings(epochs=12, patience=1, tasks=1, learning_rate=0.03)
+    results = otg.run_seeds(small.graph(), config, 3)
+    assert len({result.seconds["tasks"][0]["epochs"] for result in results}) > 1
+    for result in results:
+        assert_as_alone(result.checkpoint, config)
+
+
+@pytest.mark.parametrize(
+    "shares",
+    [[([0, 1, 2], 3)], [([0, 2], 2), ([1], 1)]],
+    ids=["four devices", "two processes"],
+)
+def test_several_devices_equal_one(shares, tmp_path):
+    printed = run_workers("tests.runs.seeds_worker", len(shares), tmp_path)
+    assert [(each["seeds"], each["devices"]) for each in printed] == shares
+    for seed in range(3):
+        assert_as_alone(checkpoint.load(tmp_path / f"seed-{seed}"), RANDOM)
+
+
+def test_seeds_at_different_tasks_resume(tmp_path):
+    otg.run_seeds(small.graph(), RANDOM.with_settings(tasks=1), 3, out=tmp_path)
+    otg.run(small.graph(), RANDOM, out=tmp_path / "seed-0", resume=True)
+    shutil.rmtree(tmp_path / "seed-2")
+    with pytest.raises(otg.InputError, match="seed-0: holds a run"):
+        otg.run_seeds(small.graph(), RANDOM, 3, out=tmp_path)
+    for result in otg.run_seeds(small.graph(), RANDOM, 3, out=tmp_path, resume=True):
+        assert (result.folder / "result.json").exists()
+        assert_as_alone(result.checkpoint, RANDOM)
+
+
+@pytest.mark.parametrize("seeds", [0, 10**12, [], [1, 1], [0, -1], [0, 1.5]])
+def test_bad_seeds_are_refused_before_any_folder_is_made(seeds, tmp_path):
+    with pytest.raises(otg.InputError, match="seed"):
+        otg.run_seeds(small.graph(), RANDOM, seeds, out=tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_single_run_and_a_folder_of_seeds_do_not_mix(reference, data, tmp_path):
+    with pytest.raises(otg.InputError, match="a single run"):
+        otg.run_seeds(small.graph(), RANDOM, 2, out=reference.folder, resume=True)
+    words = "run", data, "--method", "ridge", "--out", tmp_path
+    done = small.otgnet(*words, "--seed", 4, "--seeds", 2)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["seed-4", "seed-5"]
+    table = {line[:16].strip(): line[16:].split() for line in done.stdout.splitlines()}
+    scores = [
+        otg.Result(checkpoint.load(path), {}).class_incremental.ap for path in tmp_path.iterdir()
+    ]
+    assert table["mean"][0] == f"{np.mean(scores):.1f}"
+    assert "is not empty" in small.otgnet(*words, "--resume").stderr
