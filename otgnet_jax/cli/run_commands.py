@@ -36,7 +36,7 @@ def run(
     plugins: options.Plugins = None,
 ) -> None:
     """Learn a graph task by task, score it, and classify its unlabelled nodes."""
-    from otgnet_jax.runs.folder import NewFolder
+    from otgnet_jax.runs.folder import NumberedFolder
 
     config, arguments = training.config(method=method, seed=seed), sys.argv[1:]
     options.prepare(device, plugins)
@@ -46,7 +46,7 @@ def run(
         print(f"Writing to {folder}", file=sys.stderr)
 
     stem = f"{Path(data).resolve().stem}-{config.method}"
-    folder = out if out or resume else NewFolder(Path("runs"), stem, announce)
+    folder = out if out or resume else NumberedFolder(Path("runs"), stem, announce)
     with _resumable(arguments):
         if seeds is None:
             _show(otg.run(data, config, out=folder, resume=resume, progress=True))

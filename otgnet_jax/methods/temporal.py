@@ -71,20 +71,26 @@ class TemporalLearner(Learner):
         self, turns: Sequence[Turn], task: Task, capacity: Capacity
     ) -> list[Learned]:
         """Trains all seeds as one computation; each then selects on its own."""
-        starts, kept, select_keys = [], [], []
-        for learner, memory, record in turns:
-            init_key, train_key, select_key = learner.keys(task)
-            model, own = self.start(memory, task, capacity, init_key)
-            starts.append(Start(model, self.strategy.plan(own, task), train_key, record))
-            kept.append(own)
-            select_keys.append(select_key)
 
-        def finish(model: Snapshot, own: Memory, key: jax.Array) -> Learned:
+        def prepare(turn: Turn) -> tuple[Start, Memory, jax.Array]:
+            init_key, train_key, select_key = turn.learner.keys(task)
+            model, kept = self.start(turn.memory, task, capacity, init_key)
+            return (
+                Start(model, self.strategy.plan(kept, task), train_key, turn.record),
+                kept,
+                select_key,
+            )
+
+        def finish(model: Snapshot, kept: Memory, key: jax.Array) -> Learned:
             watch = Stopwatch()
-            own, notes = self.strategy.end_task(own, model, task, key)
-            return Learned(_memory(model, own), notes | {"select": watch.working()})
+            kept, notes = self.strategy.end_task(kept, model, task, key)
+            return Learned(_memory(model, kept), notes | {"select": watch.working()})
 
-        return list(map(finish, self.train(starts, task, capacity), kept, select_keys))
+        starts, *rest = zip(*map(prepare, turns), strict=True)
+        stackable = len({_layout(start.plan) for start in starts}) == 1
+        groups = [starts] if stackable else [(start,) for start in starts]
+        models = [model for group in groups for model in self.train(group, task, capacity)]
+        return list(map(finish, models, *rest))
 
     def start(
         self, memory: Memory | None, task: Task, capacity: Capacity, key: jax.Array
@@ -153,6 +159,13 @@ def advanced(
 
     tables = steps.advance(models[0].network, space, params)
     return list(map(updated, models, seeds.unstack((params, tables))))
+
+
+def _layout(plan: Plan) -> tuple:
+    """What seeds' plans must have in common to be trained as one stack."""
+    constants, targets = map(jax.tree.leaves, (plan.constants, plan.targets))
+    shapes = *map(np.shape, constants), *(np.shape(column)[1:] for column in targets)
+    return jax.tree.structure((plan.constants, plan.targets)), shapes
 
 
 def _memory(model: Snapshot, kept: Memory) -> Memory:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
@@ -17,6 +18,7 @@ from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.graph.triads import find_triads
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE, Buffer
+from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.node_influence import helpfulness
 from otgnet_jax.methods.snapshot import Snapshot
@@ -121,15 +123,8 @@ class TriadReplay(Strategy):
     def choose(self, candidates: Buffer, embed: Any, room: int) -> Buffer:
         """Greedy on score plus coverage. A smaller budget takes a prefix of the same picks."""
         count, capacity = len(candidates["score"]), self.config.candidates
-        chosen = submodular.select(
-            pad_rows(embed(candidates["nodes"]), capacity),
-            self.config.triads,
-            pad_rows(candidates["score"], capacity),
-            self.gamma,
-            percentile=self.config.radius_percentile,
-            rescale=False,
-            valid=np.arange(capacity) < count,
-        )
+        points, scores = embed(candidates["nodes"]), candidates["score"]
+        chosen = _select(self, pad_rows(points, capacity), pad_rows(scores, capacity), count)
         picks, gains = (
             x[: min(room, count)] for x in jax.device_get((chosen.indices, chosen.coverage_gains))
         )
@@ -168,6 +163,17 @@ def draw_per_class(label: np.ndarray, key: PRNGKeyArray, stream: int) -> np.ndar
         rows = label == index
         draws[rows] = host_rng(key, stream, index).random(rows.sum())
     return draws
+
+
+@compiled(static=1)
+def _select(strategy: TriadReplay, points: Array, scores: Array, count: Array) -> Any:
+    config = strategy.config
+    return submodular.select(
+        *(points, config.triads, scores, strategy.gamma),
+        percentile=config.radius_percentile,
+        rescale=False,
+        valid=jnp.arange(len(points)) < count,
+    )
 
 
 def _embedder(model: Snapshot, task: Task) -> Any:

@@ -1,6 +1,6 @@
 """A task's arrays for the device. They cover only the nodes that the task reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,8 @@ def nodes_read(works: Sequence[Work], nodes: int) -> np.ndarray:
         return index
 
     for work in works:
-        _map_nodes(mark, work)
+        for name, batches in work._asdict().items():
+            _map_nodes(mark, name, batches)
     return np.flatnonzero(read)
 
 
@@ -103,9 +104,13 @@ def to_device(
     table = table._replace(
         state=seeds.stack([table.state, *(each.states(padded) for each in models[1:])])
     )
-    shared = [all(part is parts[0] for part in parts) for parts in zip(*works, strict=True)]
-    renumbered = zip(*(_map_nodes(row_of.__getitem__, work) for work in works), strict=True)
-    parts = (p[0] if same else seeds.stack(p) for same, p in zip(shared, renumbered, strict=True))
+
+    def joined(name: str, parts: tuple) -> Any:
+        shared = all(part is parts[0] for part in parts)
+        own = parts[:1] if shared else parts
+        return seeds.stack([_map_nodes(row_of.__getitem__, name, part) for part in own])
+
+    parts = map(joined, Work._fields, zip(*works, strict=True))
     space = Workspace(table, np.int32(len(members)), model.class_task, Work(*parts))
     return seeds.to_devices(space), members
 
@@ -131,23 +136,18 @@ def _with_rows(queries: Queries, rows: Any, capacity: Capacity, name: str) -> Ba
     return Batches((batches.stack, rows), batches.count)
 
 
-def _map_nodes(function: Any, work: Work) -> Work:
-    """Applies a function to every array of node numbers."""
-
-    def in_batch(batch: Any) -> Any:
-        return batch._replace(nodes=function(batch.nodes))
-
-    def in_pair(pair: Any) -> Any:
-        return in_batch(pair[0]), pair[1]
-
-    def in_queries(queries: Any) -> Any:
-        hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in queries.hops)
-        return queries._replace(
-            centre=function(queries.centre), other=function(queries.other), hops=hops
+def _map_nodes(function: Callable, name: str, batches: Batches | None) -> Batches | None:
+    """Applies a function to every array of node numbers in the named part of a `Work`."""
+    if batches is None:
+        return None
+    stack = batches.stack
+    if name == "stream":
+        hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in stack.hops)
+        stack = stack._replace(
+            centre=function(stack.centre), other=function(stack.other), hops=hops
         )
-
-    parts: list[Any] = [
-        batches and batches._replace(stack=inside(batches.stack))
-        for batches, inside in zip(work, (in_queries, in_batch, in_pair, in_pair), strict=True)
-    ]
-    return Work(*parts)
+    elif name == "train":
+        stack = stack._replace(nodes=function(stack.nodes))
+    else:
+        stack = stack[0]._replace(nodes=function(stack[0].nodes)), stack[1]
+    return batches._replace(stack=stack)

@@ -46,8 +46,13 @@ def class_layer(classes: int, name: str | None = None) -> nn.Dense:
 
 
 def _narrow_dot(x: Array, kernel: Array, *dimensions: Any, **options: Any) -> Array:
-    """Makes XLA find the kernel's gradient as gᵀx. As xᵀg, it takes a CPU four times as long."""
-    return lax.dot_general(x, lax.optimization_barrier(kernel.T).T, *dimensions, **options)
+    """x @ kernel, with the kernel's gradient found as gᵀx: xᵀg takes a CPU four times as long.
+
+    The choice between equals keeps XLA from cancelling the transposes. An optimization barrier
+    would too, but under `vmap` it can abort the CPU compiler.
+    """
+    turned = kernel.T
+    return lax.dot_general(x, jnp.where(turned > 0, turned, turned).T, *dimensions, **options)
 
 
 def rows(table: Array, index: Array) -> Array:

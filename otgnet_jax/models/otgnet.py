@@ -154,7 +154,10 @@ class OTGNet(Ungated):
 
     @property
     def reach(self) -> Reach:
-        return super().reach._replace(gated=True, filtered=self.config.filter_messages)
+        # Windows hold for these very methods, which a subclass may change.
+        return super().reach._replace(
+            gated=type(self) is OTGNet, filtered=self.config.filter_messages
+        )
 
     def setup(self) -> None:
         super().setup()

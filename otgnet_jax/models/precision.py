@@ -13,8 +13,8 @@ def in_bfloat16(function: Callable) -> Callable:
 
 
 def _narrow_dense(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
-    if not (isinstance(context.module, nn.Dense) and context.method_name == "__call__"):
+    if type(context.module) is not nn.Dense or context.method_name != "__call__":
         return call(*args, **kwargs)
-    params = context.module.variables["params"]
-    product = jnp.bfloat16(args[0]) @ jnp.bfloat16(params["kernel"])
+    (inputs,), params = (*args, *kwargs.values()), context.module.variables["params"]
+    product = jnp.bfloat16(inputs) @ jnp.bfloat16(params["kernel"])
     return jnp.float32(product) + params.get("bias", 0)

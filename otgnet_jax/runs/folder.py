@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,11 +14,12 @@ Folder = str | os.PathLike[str]
 CHECKPOINT = "checkpoint.npz"
 RESULT = "result.json"
 CURVES = "curves.jsonl"
+SEED_PREFIX = "seed-"
 LOCK = ".lock"
 _DRAFTS = ".otgnet-*.partial"  # what a kill leaves of a `staged` file
 
 
-class NewFolder(os.PathLike):
+class NumberedFolder(os.PathLike):
     """The first free one of `stem-1`, `stem-2` and so on.
 
     It is made when it is first used as a path, so a run that is refused leaves nothing behind.
@@ -57,10 +58,15 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
         yield
 
 
-def refuse_single_run(folder: Path) -> None:
-    """A folder of seeds holds one run folder for each, so it cannot be a run itself."""
+def refuse_occupied_seeds(folder: Path, names: Iterable[str], resume: bool) -> None:
+    """A folder of seeds holds their run folders and nothing else. Checks all before any is made."""
     if folder.is_file() or (folder / CHECKPOINT).exists():
         raise InputError(f"{folder}: is a file or a single run; give a new folder for the seeds")
+    for path in folder.glob("*"):
+        if not (path.is_dir() and path.name.startswith(SEED_PREFIX)):
+            raise _not_empty(path)
+    for name in names:
+        _refuse_occupied(folder / name, resume)
 
 
 def _refuse_occupied(folder: Path, resume: bool) -> None:
@@ -68,8 +74,14 @@ def _refuse_occupied(folder: Path, resume: bool) -> None:
         if not resume:
             raise InputError(f"{folder}: holds a run; add --resume to go on, or give a new folder")
         return
+    if any(folder.glob(f"{SEED_PREFIX}*/{LOCK}")):
+        raise InputError(f"{folder}: holds several seeds; add --seeds N, or give a new folder")
     # A run that died before its first checkpoint leaves nothing worth keeping.
     leftovers = (LOCK, CURVES) if (folder / LOCK).exists() else ()
     for path in folder.glob("*"):
         if path.name not in leftovers and not path.match(_DRAFTS):
-            raise InputError(f"{folder}: is not empty (it holds {path.name}); give a new folder")
+            raise _not_empty(path)
+
+
+def _not_empty(path: Path) -> InputError:
+    return InputError(f"{path.parent}: is not empty (it holds {path.name}); give a new folder")

@@ -40,6 +40,8 @@ def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arriv
         scores = _score(turn.learner, memory, task.history, catalogue, tasks=task.index + 1)
         timing = own.medians() | {"select": notes.pop("select", 0.0)}
         timing |= {"epochs": len(own.curves), "total": watch.total(), "compile": watch.compiling()}
+        if len(sessions) > 1:
+            timing["seeds"] = len(sessions)  # who all spent these same seconds
         if stored := turn.learner.buffer(memory):
             notes["stored_nodes"] = len(np.setdiff1d(stored["nodes"], NOBODY))
         entry = scores | {"curves": own.curves, "seconds": timing, "notes": notes}

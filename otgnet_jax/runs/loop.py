@@ -24,7 +24,7 @@ from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.continuation import continue_with, later_graph, with_build
-from otgnet_jax.runs.folder import Folder, refuse_single_run
+from otgnet_jax.runs.folder import SEED_PREFIX, Folder, refuse_occupied_seeds
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
@@ -66,13 +66,14 @@ def run_seeds(
     Each goes to `out/seed-N`. Under `jax.distributed`, a process runs and returns its share.
     """
     config = config or Config()
-    listed = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)
+    asked = seeds if isinstance(seeds, Iterable) else range(config.seed, config.seed + seeds)
+    listed = [np.asarray(seed).item() for seed in islice(asked, MOST_SEEDS + 1)]
     if not 0 < len(listed) <= MOST_SEEDS or len(set(listed)) < len(listed):
         raise InputError(f"give 1 to {MOST_SEEDS} seeds, each of them once")
     for seed in listed:
         config.with_settings(seed=seed)  # refused now, before any folder is made
     own = listed[jax.process_index() :: jax.process_count()]
-    folders = {seed: f"seed-{seed}" for seed in own}
+    folders = {seed: f"{SEED_PREFIX}{seed}" for seed in own}
     return _run(graph, config, folders, out, resume, progress) if own else []
 
 
@@ -160,7 +161,7 @@ def _run(
     source = with_build(source, graph)
     tasks = min(config.tasks or schedule.periods, schedule.periods)
     if out is not None and any(folders.values()):
-        refuse_single_run(Path(out))
+        refuse_occupied_seeds(Path(out), folders.values(), resume)
     with ExitStack() as stack:
         sessions: list[Session] = []
         for seed, name in folders.items():

@@ -10,6 +10,7 @@ from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.models import noise
 from otgnet_jax.models.layers import cosine
+from otgnet_jax.models.otgnet import OTGNet
 from tests import small
 
 
@@ -230,3 +231,10 @@ def test_a_row_gets_the_same_draws_wherever_it_is_read():
     key, chosen = jax.random.key(0), np.array([7, 2, 7])
     whole = noise.uniform(key, 0, (9, 5))
     np.testing.assert_array_equal(noise.uniform(key, 0, (3, 5), chosen), whole[chosen])
+
+
+def test_a_subclass_gets_no_windows_since_they_bypass_its_encode():
+    class Changed(OTGNet):
+        pass
+
+    assert OTGNet(small.CONFIG, 8).reach.gated and not Changed(small.CONFIG, 8).reach.gated

@@ -1,6 +1,7 @@
 """Seeds trained together, on one device or several, against the same seeds trained alone."""
 
 import shutil
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,10 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
+from otgnet_jax.methods import registry
+from otgnet_jax.methods.learner import Method
+from otgnet_jax.methods.strategy import Plan, Strategy
+from otgnet_jax.models.tgat import TGAT
 from otgnet_jax.runs import checkpoint
 from tests import small
 from tests.processes import run_workers
@@ -73,11 +78,49 @@ def test_seeds_at_different_tasks_resume(tmp_path):
         assert_as_alone(result.checkpoint, RANDOM)
 
 
-@pytest.mark.parametrize("seeds", [0, 10**12, [], [1, 1], [0, -1], [0, 1.5]])
+@pytest.mark.parametrize("seeds", [0, 10**30, [], [1, 1], [0, -1], [0, 1.5]])
 def test_bad_seeds_are_refused_before_any_folder_is_made(seeds, tmp_path):
     with pytest.raises(otg.InputError, match="seed"):
         otg.run_seeds(small.graph(), RANDOM, seeds, out=tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refused_folder_stays_as_it_is(tmp_path):
+    config = RANDOM.with_settings(method="ridge")
+    otg.run_seeds(small.graph(), config, np.array([1]), out=tmp_path)
+    with pytest.raises(otg.InputError, match="seed-1: holds a run"):
+        otg.run_seeds(small.graph(), config, np.int64(2), out=tmp_path)
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(otg.InputError, match=r"it holds notes\.txt"):
+        otg.run_seeds(small.graph(), config, 2, out=tmp_path, resume=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["notes.txt", "seed-1"]
+
+
+def test_a_graph_of_three_events():
+    graph = otg.TemporalGraph.from_arrays([0, 2, 3], [1, 1, 4], [1, 2, 3], [*"aabb", None, "b"])
+    config = otg.Config(method="otgnet-no-triad", epochs=2)
+    together = otg.run_seeds(graph, config, 2)[0].hidden.probabilities
+    np.testing.assert_allclose(together, otg.run(graph, config).hidden.probabilities, atol=1e-3)
+
+
+@dataclass(frozen=True)
+class Ragged(Strategy):
+    """Its constants have another shape for each seed."""
+
+    def init(self, params, classes):
+        return {"size": np.argmax(params["embed_features"]["kernel"])}
+
+    def plan(self, memory, task):
+        return Plan(task.fresh, constants=np.zeros(memory["size"]))
+
+
+def test_plans_that_do_not_stack_are_trained_in_turn(monkeypatch):
+    monkeypatch.setitem(registry.METHODS, "ragged", Method(TGAT, Ragged))
+    config = small.CONFIG.with_settings(method="ragged", tasks=1)
+    results = otg.run_seeds(small.graph(), config, 2)
+    assert len({int(r.checkpoint.memory["strategy"]["size"]) for r in results}) == 2
+    for result in results:
+        assert_as_alone(result.checkpoint, config)
 
 
 def test_a_single_run_and_a_folder_of_seeds_do_not_mix(reference, data, tmp_path):
@@ -91,4 +134,4 @@ def test_a_single_run_and_a_folder_of_seeds_do_not_mix(reference, data, tmp_path
         otg.Result(checkpoint.load(path), {}).class_incremental.ap for path in tmp_path.iterdir()
     ]
     assert table["mean"][0] == f"{np.mean(scores):.1f}"
-    assert "is not empty" in small.otgnet(*words, "--resume").stderr
+    assert "add --seeds" in small.otgnet(*words, "--resume").stderr
