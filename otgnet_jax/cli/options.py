@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, Argument(help="A data folder, NAME.csv in the authors' format, or `demo`.")]
 Epochs = Annotated[int | None, Option(help="The most epochs for one task.")]
-Patience = Annotated[int | None, Option(help="Stop after this many epochs without a better one.")]
+Patience = Annotated[int | None, Option(help="Stop after this many epochs without progress.")]
 Device = Annotated[str | None, Option(help="cpu, gpu or tpu. Fails rather than fall back.")]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", help="A Python file that registers methods of your own.")

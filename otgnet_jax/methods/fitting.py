@@ -38,12 +38,15 @@ class Rates(NamedTuple):
 
 
 class Best(NamedTuple):
-    """The state of early stopping."""
-
     params: Any
-    right: Any
+    right: Any  # answers on the validation nodes
     loss: Any
-    epoch: Any
+
+
+class Stopping(NamedTuple):
+    best: Best
+    lowest_loss: Any
+    waited: Any  # epochs since the last that was the best or had the lowest loss
     stopped: Any
 
 
@@ -75,22 +78,25 @@ def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task
 
 
 @compiled(static=1, brief=True)
-def begin(averaged: bool, params: Any) -> tuple[Trainee, Best]:
+def begin(averaged: bool, params: Any) -> tuple[Trainee, Stopping]:
     trainee = Trainee(params, _ADAM.init(params), params if averaged else None, jnp.float32(0))
-    return trainee, Best(params, jnp.float32(-1), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+    best = Best(params, jnp.float32(-1), jnp.float32(0))
+    return trainee, Stopping(best, jnp.float32(jnp.inf), jnp.int32(0), jnp.bool(False))
 
 
 @compiled(brief=True)
-def judge(best: Best, params: Any, validation: Validation, epoch: Any, patience: Any) -> Best:
-    """The best epoch has the most right answers, then the lowest loss. Ties go to the later."""
+def judge(stopping: Stopping, params: Any, validation: Validation, patience: Any) -> Stopping:
+    """The best epoch has the most right answers, then the lowest loss. Ties go to the later.
+
+    A new lowest loss also renews the patience: accuracy often rests on an early plateau, and a
+    network that stops there is too little trained to keep anything through later tasks.
+    """
+    best, lowest_loss, waited, stopped = stopping
     _, right, loss = validation.totals
-    better = ~best.stopped & ((right > best.right) | (right == best.right) & (loss <= best.loss))
-    stopped = best.stopped | (epoch - best.epoch >= patience)
-    return lax.cond(
-        better,
-        lambda: Best(params, right, loss, epoch, best.stopped),
-        lambda: best._replace(stopped=stopped),
-    )
+    better = ~stopped & ((right > best.right) | (right == best.right) & (loss <= best.loss))
+    best = lax.cond(better, lambda: Best(params, right, loss), lambda: best)
+    waited = jnp.where(better | (loss < lowest_loss), 0, waited + 1)
+    return Stopping(best, jnp.minimum(loss, lowest_loss), waited, stopped | (waited >= patience))
 
 
 _fold_in = compiled(brief=True)(jax.random.fold_in)
@@ -111,7 +117,7 @@ def fit(
     device: the host reads only each epoch's curves, and whether its seed has stopped.
     """
     assert config.learning_rate is not None
-    trainee, best = begin(config.average_weights, params)
+    trainee, stopping = begin(config.average_weights, params)
     running = dict(enumerate(records))
     patience = np.int32(min(config.patience, config.epochs, np.iinfo(np.int32).max))
     for epoch in range(config.epochs):
@@ -128,8 +134,8 @@ def fit(
         # Batches come in time order, so the last step's parameters favour the last events.
         params = trainee.mean if config.average_weights else trainee.params
         validation = validate(params)
-        best = judge(best, params, validation, np.int32(epoch), patience)
-        reports = seeds.unstack((means, validation, best.stopped))
+        stopping = judge(stopping, params, validation, patience)
+        reports = seeds.unstack((means, validation, stopping.stopped))
         seconds["validate_seconds"] = watch.working()
 
         for seed, record in list(running.items()):
@@ -139,7 +145,7 @@ def fit(
                 del running[seed]
         if not running:
             break
-    return best.params
+    return stopping.best.params
 
 
 def _curves(task: int, epoch: int, means: dict, validation: Validation) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,10 +13,11 @@ from otgnet_jax.config import Config
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.protocol import Schedule
+from otgnet_jax.methods.seeds import default_device
 
 CACHE_VARIABLE = "OTGNET_CACHE_DIR"
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
-_BASE_BYTES = 1e9  # the interpreter, JAX and compiled code
+_BASE_BYTES = 0.9e9  # the interpreter, JAX and compiled code
 
 
 def select_device(name: str | None) -> None:
@@ -52,24 +54,37 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def estimate_bytes(
-    graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int = 1
-) -> float:
-    """Peak memory on a CPU, fitted to `experiments.bench growth`: nodes, and the longest period."""
-    nodes, width = graph.features.shape
-    per_node = 4 * (6 * width + 5 * seeds * config.width + 2 * len(graph.class_names))
+class Footprint(NamedTuple):
+    """Peak bytes, fitted to `experiments.bench growth` on a CPU."""
+
+    total: float
+    device: float  # the part that JAX holds
+
+
+def estimate(graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int) -> Footprint:
+    nodes, features = graph.features.shape
+    mentions = float(np.bincount(schedule.event_period).max()) * (config.neighbours + 2)
+    states = seeds * config.width
+    device = 4 * nodes * (features + 3.5 * states) + 40 * mentions
+    planning = 130 * mentions  # freed before training starts
+    per_node = 4 * (1.5 * features + states + 1.5 * len(graph.class_names))
     per_node += 50 * config.neighbours + 200
-    per_event = 130 * (config.neighbours + 2)
-    longest = np.bincount(schedule.event_period).max()
-    return _BASE_BYTES + nodes * per_node + 60 * len(graph.time) + float(longest) * per_event
+    host = _BASE_BYTES + nodes * per_node + 60 * len(graph.time)
+    return Footprint(host + max(device, planning), device)
 
 
-def refuse_oversized(
-    graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int = 1
-) -> None:
-    needed, present = estimate_bytes(graph, schedule, config, seeds), psutil.virtual_memory().total
+def refuse_oversized(graph: TemporalGraph, schedule: Schedule, config: Config, seeds: int) -> None:
+    needed, device = estimate(graph, schedule, config, seeds), default_device()
+    _refuse_above(needed.total, psutil.virtual_memory().total, "the machine")
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        share = -(-seeds // jax.local_device_count(device.platform))
+        _refuse_above(estimate(graph, schedule, config, share).device, limit, device.device_kind)
+
+
+def _refuse_above(needed: float, present: float, holder: str) -> None:
     if needed > present:
         raise InputError(
-            f"this run needs about {needed / 1e9:.1f} GB of memory, and the machine has "
-            f"{present / 1e9:.1f} GB; use fewer features, a smaller width or shorter periods"
+            f"this run needs about {needed / 1e9:.1f} GB of memory, and {holder} has "
+            f"{present / 1e9:.1f} GB; use fewer features or seeds, a smaller width or "
+            "shorter periods"
         )

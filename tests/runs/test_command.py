@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
+from otgnet_jax.runs import machine
+from otgnet_jax.runs.loop import check
 from tests import small
 
 
@@ -77,3 +80,13 @@ def test_settings_override_a_file_which_overrides_a_preset(tmp_path):
         file.write_text(text)
         with pytest.raises(InputError, match=f"settings.toml: .*{cause}"):
             Config.create(file=file)
+
+
+def test_a_run_too_large_for_the_accelerator_is_refused(monkeypatch):
+    card = SimpleNamespace(
+        platform="cpu", device_kind="the card", memory_stats=lambda: {"bytes_limit": 2e8}
+    )
+    monkeypatch.setattr(machine, "default_device", lambda: card)
+    check(small.graph(), small.CONFIG)
+    with pytest.raises(InputError, match=r"about 0\.5 GB of memory, and the card has 0\.2 GB"):
+        check(small.graph(), small.CONFIG.with_settings(width=1000), seeds=100)

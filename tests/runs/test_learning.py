@@ -57,7 +57,7 @@ def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
     assert probe(Ridge(), z, x - means[nodes.label]) > 0.3
 
 
-def scripted_fit(right_answers, patience):
+def scripted_fit(right_answers, patience, losses=range(9)):
     """The chosen epoch, and how many ran. The one parameter counts the epochs."""
     records = []
 
@@ -65,7 +65,7 @@ def scripted_fit(right_answers, patience):
         return trainee._replace(params=trainee.params + 1), {"loss": 1.0}
 
     def validate(epoch):
-        return Validation(np.float32([10, right_answers[int(epoch)], 1.0 + epoch]))
+        return Validation(np.float32([10, right_answers[int(epoch)], losses[int(epoch)]]))
 
     config = small.CONFIG.with_settings(epochs=len(right_answers), patience=patience)
     config, key = config.with_settings(average_weights=False), jax.random.key(0)
@@ -75,6 +75,11 @@ def scripted_fit(right_answers, patience):
 def test_early_stopping_returns_the_best_epoch():
     assert scripted_fit([1, 5, 5, 2, 9], patience=2) == (1, 4)
     assert scripted_fit([1, 5, 5, 2, 9], patience=3) == (4, 5)
+
+
+def test_a_falling_loss_renews_the_patience_but_does_not_choose_the_epoch():
+    assert scripted_fit([5, 4, 4, 4, 9], patience=1, losses=[9, 8, 7, 6, 5]) == (4, 5)
+    assert scripted_fit([5, 4, 4, 4, 9], patience=1, losses=[9, 8, 7, 7, 5]) == (0, 4)
 
 
 def test_a_loss_that_is_not_finite_names_its_task_and_epoch(data, tmp_path):
