@@ -75,11 +75,8 @@ class TemporalLearner(Learner):
         def prepare(turn: Turn) -> tuple[Start, Memory, jax.Array]:
             init_key, train_key, select_key = turn.learner.keys(task)
             model, kept = self.start(turn.memory, task, capacity, init_key)
-            return (
-                Start(model, self.strategy.plan(kept, task), train_key, turn.record),
-                kept,
-                select_key,
-            )
+            plan = self.strategy.plan(kept, task)
+            return Start(model, plan, train_key, turn.record), kept, select_key
 
         def finish(model: Snapshot, kept: Memory, key: jax.Array) -> Learned:
             watch = Stopwatch()
@@ -95,7 +92,7 @@ class TemporalLearner(Learner):
     def start(
         self, memory: Memory | None, task: Task, capacity: Capacity, key: jax.Array
     ) -> tuple[Snapshot, Memory]:
-        """The model and the strategy's memory, with room for the task's nodes and classes."""
+        """The model and the strategy's memory, with room for the task's classes."""
         history = task.history
         network = self.network(fit_classes(capacity, history))
         state = memory["state"] if memory else np.zeros((0, network.state_width), np.float32)

@@ -166,3 +166,18 @@ def test_bad_input_is_refused_before_anything_runs(call, words, message):
     with pytest.raises(InputError, match=message):
         call(tables, f"{COMMAND} {words}")
     assert not Path("out").exists()
+
+
+def test_the_slurm_options_reach_the_batch_script(here, monkeypatch):
+    for name, body in (("srun", ""), ("sbatch", 'cp "$1" submitted.sh; exit 1')):
+        Path(name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(name).chmod(0o700)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    words = "--partition big --account lab --time 30 --jobs 2 --cpus 3 --gpus 1 --memory 8"
+    command = [sys.executable, "-m", "experiments.tables", *f"{COMMAND} {words}".split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "could not be submitted" in done.stderr
+    asked = Path("submitted.sh").read_text()
+    for option in ("partition=big", "account=lab", "time=30", "cpus-per-task=6", "gres=gpu:1"):
+        assert f"#SBATCH --{option}\n" in asked
+    assert "#SBATCH --mem=8G" in asked
