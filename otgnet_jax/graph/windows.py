@@ -5,17 +5,26 @@ in a query whose message is not filtered. E(x) matters only for a neighbour of a
 holds for about half of a batch's nodes.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from otgnet_jax.graph.batches import Batch, Windows
 from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.graph.queries import Queries
 
 
 def same_class(one: Any, two: Any) -> Any:
     """Compares what the gate sees of two nodes. A node without a class matches nobody."""
     return (one == two) & (one >= 0)
+
+
+def unfiltered(queries: Queries, class_of: Callable[[Any], Any]) -> Any:
+    """True where a query's two ends are one node or of one class, so its message skips E."""
+    centre, other = queries.centre, queries.other
+    return same_class(class_of(centre), class_of(other)) | (centre == other)
 
 
 def with_windows(stack: Batch, gate: np.ndarray, filtered: bool, capacity: Capacity) -> Batch:
@@ -36,8 +45,7 @@ def with_windows(stack: Batch, gate: np.ndarray, filtered: bool, capacity: Capac
     alike = same_class(own[..., None], look_up(classes, hop.nodes))
     trained = hop.present.any(-1)
     if filtered:
-        ends_alike = same_class(own, look_up(classes, queries.other))
-        trained &= ends_alike | (queries.centre == queries.other)
+        trained &= unfiltered(queries, partial(look_up, classes))
     learned = marked(queries.centre, trained)
     learned |= marked(hop.nodes, hop.present & alike & trained[..., None])
     crossing = marked(hop.nodes, hop.present & ~alike)

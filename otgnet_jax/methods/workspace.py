@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from otgnet_jax.graph.batches import (
+    Batch,
     Batches,
     fit_shape,
     lay_out,
@@ -81,9 +83,7 @@ def nodes_read(works: Sequence[Work], nodes: int) -> np.ndarray:
         read[index] = True
         return index
 
-    for work in works:
-        for name, batches in work._asdict().items():
-            _map_nodes(mark, name, batches)
+    _map_nodes(mark, works)
     return np.flatnonzero(read)
 
 
@@ -105,12 +105,12 @@ def to_device(
         state=seeds.stack([table.state, *(each.states(padded) for each in models[1:])])
     )
 
-    def joined(name: str, parts: tuple) -> Any:
+    def joined(parts: tuple) -> Any:
         shared = all(part is parts[0] for part in parts)
         own = parts[:1] if shared else parts
-        return seeds.stack([_map_nodes(row_of.__getitem__, name, part) for part in own])
+        return seeds.stack(_map_nodes(row_of.__getitem__, own))
 
-    parts = map(joined, Work._fields, zip(*works, strict=True))
+    parts = map(joined, zip(*works, strict=True))
     space = Workspace(table, np.int32(len(members)), model.class_task, Work(*parts))
     return seeds.to_devices(space), members
 
@@ -136,18 +136,17 @@ def _with_rows(queries: Queries, rows: Any, capacity: Capacity, name: str) -> Ba
     return Batches((batches.stack, rows), batches.count)
 
 
-def _map_nodes(function: Callable, name: str, batches: Batches | None) -> Batches | None:
-    """Applies a function to every array of node numbers in the named part of a `Work`."""
-    if batches is None:
-        return None
-    stack = batches.stack
-    if name == "stream":
-        hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in stack.hops)
-        stack = stack._replace(
-            centre=function(stack.centre), other=function(stack.other), hops=hops
-        )
-    elif name == "train":
-        stack = stack._replace(nodes=function(stack.nodes))
-    else:
-        stack = stack[0]._replace(nodes=function(stack[0].nodes)), stack[1]
-    return batches._replace(stack=stack)
+def _map_nodes(function: Callable, tree: Any) -> Any:
+    """Applies a function to every array of node numbers. A `Batch`'s own queries hold none."""
+
+    def inside(part: Any) -> Any:
+        if isinstance(part, Batch):
+            return part._replace(nodes=function(part.nodes))
+        if isinstance(part, Queries):
+            hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in part.hops)
+            return part._replace(
+                centre=function(part.centre), other=function(part.other), hops=hops
+            )
+        return part
+
+    return jax.tree.map(inside, tree, is_leaf=lambda part: isinstance(part, Batch | Queries))

@@ -1,5 +1,6 @@
 """OTGNet's backbone: attention over neighbours, of whom other classes send only E(x)."""
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.history import gate_class
 from otgnet_jax.graph.queries import Hop, Queries, Reach
-from otgnet_jax.graph.windows import same_class
+from otgnet_jax.graph.windows import same_class, unfiltered
 from otgnet_jax.models import noise
 from otgnet_jax.models.backbone import Backbone, Nodes, Reader
 from otgnet_jax.models.bottleneck import Bottleneck
@@ -192,8 +193,8 @@ class OTGNet(Ungated):
         message = self.attend(codes, centre, hop, sent)
         if not self.config.filter_messages:
             return message
-        unfiltered = _alike(codes, centre, queries.other) | (centre == queries.other)
-        return jnp.where(unfiltered[:, None], message, self.bottleneck(message))
+        whole = unfiltered(queries, partial(rows, codes.label))
+        return jnp.where(whole[:, None], message, self.bottleneck(message))
 
     def auxiliary(
         self, codes: Codes, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
