@@ -9,10 +9,10 @@ from data_utils.reddit import read_reddit
 from data_utils.taobao import read_taobao
 from data_utils.yelp import read_yelp
 from otgnet_jax.cli.exits import run_app
-from otgnet_jax.data.files import check_unused
+from otgnet_jax.data.build.text import make_encoder
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.data.text import make_encoder
+from otgnet_jax.tables.files import check_unused
 
 app = Typer(
     help="Build the paper's graphs from their raw downloads.",

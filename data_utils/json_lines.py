@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from otgnet_jax.data.columns import TEXT, text_array, to_arrow
-from otgnet_jax.data.files import open_bytes
-from otgnet_jax.data.table import Table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import TEXT, text_array, to_arrow
+from otgnet_jax.tables.files import open_bytes
+from otgnet_jax.tables.table import Table
 
 _BLOCK_BYTES = 1 << 24
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from otgnet_jax.data.columns import find, number_array, sorted_codes, take, text_array
+from otgnet_jax.data.build.links import Log, link_items
+from otgnet_jax.data.build.text import Encoder, encode
 from otgnet_jax.data.folder import coded
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.data.limits import check_feature_size, check_size
-from otgnet_jax.data.links import Log, link_items
-from otgnet_jax.data.text import Encoder, encode
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import find, number_array, sorted_codes, take, text_array
+from otgnet_jax.tables.limits import check_feature_size, check_size
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 
 from data_utils.json_lines import read_json_lines
 from data_utils.recipe import Recipe, Rows, paper_graph, with_text_features
-from otgnet_jax.data.dates import SECOND
+from otgnet_jax.data.build.text import Encoder
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.data.numbers import read_numbers
-from otgnet_jax.data.text import Encoder
+from otgnet_jax.tables.dates import SECOND
+from otgnet_jax.tables.numbers import read_numbers
 
 RECIPE = Recipe(
     bounds=[*(f"2009-{month:02}-01" for month in range(7, 13)), "2010-01-01"],

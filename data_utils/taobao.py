@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_utils.recipe import Recipe, Rows, paper_graph
-from otgnet_jax.data.columns import find, is_blank, matches, text_array, to_numpy
-from otgnet_jax.data.dates import DAY
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.reading import read_batches
-from otgnet_jax.data.times import read_times
+from otgnet_jax.tables.columns import find, is_blank, matches, text_array, to_numpy
+from otgnet_jax.tables.dates import DAY
+from otgnet_jax.tables.times import read_times
 
 RECIPE = Recipe(
     bounds=[f"2018-12-{day:02}" for day in (7, 9, 11, 13)],

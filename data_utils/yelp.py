@@ -7,12 +7,12 @@ import pyarrow.compute as pc
 
 from data_utils.json_lines import read_json_lines
 from data_utils.recipe import Recipe, Rows, paper_graph, with_text_features
-from otgnet_jax.data.columns import find, take
-from otgnet_jax.data.dates import DAY, read_dates
+from otgnet_jax.data.build.text import Encoder
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.data.table import Table
-from otgnet_jax.data.text import Encoder
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import find, take
+from otgnet_jax.tables.dates import DAY, read_dates
+from otgnet_jax.tables.table import Table
 
 RECIPE = Recipe(
     bounds=[f"{year}-01-01" for year in range(2015, 2021)], classes_per_task=3, window=30 * DAY

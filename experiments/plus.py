@@ -17,9 +17,9 @@ from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNLABELLED, VAL
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.protocol import draw_split
-from otgnet_jax.methods import plus
-from otgnet_jax.methods.plus.stacking import fit_weights
-from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.learners import plus
+from otgnet_jax.learners.plus.stacking import fit_weights
+from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from otgnet_jax.data.load import load
     from otgnet_jax.data.synth import synthesize
     from otgnet_jax.errors import InputError, TrainingError
-    from otgnet_jax.methods.registry import register
+    from otgnet_jax.registry import register
     from otgnet_jax.runs.loop import predict, run, run_seeds, update
     from otgnet_jax.runs.prediction import Prediction
     from otgnet_jax.runs.result import Result
@@ -27,7 +27,7 @@ _HOMES = {
     "build": "data.build",
     "load": "data.load",
     "predict": "runs.loop",
-    "register": "methods.registry",
+    "register": "registry",
     "run": "runs.loop",
     "run_seeds": "runs.loop",
     "save": "data.folder",

@@ -12,7 +12,7 @@ from otgnet_jax.data.graph import SPLIT_NAMES
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Period, open_task
 from otgnet_jax.graph.neighbours import Events
-from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.registry import make_learner
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 
 SETTINGS = {

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 import otgnet_jax as otg
+from otgnet_jax import registry
 from otgnet_jax.cli import app
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TEST
-from otgnet_jax.methods import registry
 from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
 from otgnet_jax.runs.catalogue import schedule_for
 

@@ -63,7 +63,7 @@ def yelp_row(log_rows: int) -> Row:
         code = (
             "from pathlib import Path\n"
             "from data_utils.yelp import read_yelp\n"
-            "from otgnet_jax.data.text import HashedText\n"
+            "from otgnet_jax.data.build.text import HashedText\n"
             "save(read_yelp(Path('business.json'), Path('review.json.zst'), HashedText()), 'out')"
         )
         return _measure(f"Yelp reader, {log_rows:,} made-up reviews", code, folder)

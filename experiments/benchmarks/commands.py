@@ -12,7 +12,7 @@ import pandas as pd
 
 import otgnet_jax as otg
 from experiments.benchmarks.measure import Row, command_code, in_fresh_process, side_by_side
-from otgnet_jax.methods.registry import METHODS
+from otgnet_jax.registry import METHODS
 from otgnet_jax.report import render
 from otgnet_jax.runs.machine import CACHE_VARIABLE
 

@@ -20,14 +20,14 @@ from experiments.benchmarks.measure import (
     side_by_side,
 )
 from experiments.benchmarks.pyg_tgn import pyg_epoch
+from otgnet_jax.engine import seeds, steps, workspace
+from otgnet_jax.engine.compiler import DETERMINISTIC_GPU
+from otgnet_jax.engine.fitting import Rates, begin
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task, open_task
-from otgnet_jax.methods import seeds, steps, workspace
-from otgnet_jax.methods.compiler import DETERMINISTIC_GPU
-from otgnet_jax.methods.fitting import Rates, begin
-from otgnet_jax.methods.registry import find_method
-from otgnet_jax.methods.snapshot import Snapshot
-from otgnet_jax.methods.temporal import Start, TemporalLearner
+from otgnet_jax.learners.temporal import Start, TemporalLearner
+from otgnet_jax.registry import find_method
 from otgnet_jax.runs.catalogue import arrivals
 from otgnet_jax.runs.loop import check, reserve
 from otgnet_jax.runs.machine import CACHE_VARIABLE
@@ -103,7 +103,7 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
 def _cold_run(data: Path, scratch: Path) -> tuple[float, float, str]:
     """Its seconds, its target and a note."""
     code = command_code("run", data, "--preset", "yelp", "--epochs", 100, "--out", "run")
-    code += "\nfrom otgnet_jax.methods.steps import train_epoch"
+    code += "\nfrom otgnet_jax.engine.steps import train_epoch"
     code += "\nprint(train_epoch.jitted._cache_size(), file=open('compilations', 'w'), flush=True)"
     # This process keeps its share of a GPU's memory.
     environment = {CACHE_VARIABLE: "", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.tables.rows import Spread
-from otgnet_jax.data.files import staged
 from otgnet_jax.data.writing import write_table
+from otgnet_jax.tables.files import staged
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

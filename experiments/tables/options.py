@@ -53,7 +53,7 @@ def main(command: Callable[..., None]) -> None:
 
 def sort_words(data: list[str], methods: list[str] | None) -> tuple[list[str], list[str] | None]:
     """In `DATA --methods a b`, the parser takes b for data. Gives such words back."""
-    from otgnet_jax.methods.registry import BUILT_IN
+    from otgnet_jax.registry import BUILT_IN
 
     stray = [word for word in data[1:] if methods and word in BUILT_IN and not Path(word).exists()]
     return [word for word in data if word not in stray], methods and methods + stray
@@ -74,7 +74,7 @@ def parse_values(text: str) -> tuple[str, list[Any]]:
 
 def row_configs(base: Config, methods: Sequence[str], tuned: Path | None) -> dict[str, Config]:
     """Each method's settings: the table's, then its own section of the `tuned` file."""
-    from otgnet_jax.methods.registry import find_method
+    from otgnet_jax.registry import find_method
 
     configs = {method: base.with_settings(method=method) for method in methods}
     try:

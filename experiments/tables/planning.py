@@ -9,11 +9,11 @@ from pathlib import Path
 
 from experiments.tables.identity import code_hash, digest
 from experiments.tables.runs import Job, Run, Source, read_result, working_seconds
+from otgnet_jax import registry
 from otgnet_jax.cli.options import prepare
 from otgnet_jax.config import Config
 from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
-from otgnet_jax.methods import registry
 from otgnet_jax.runs.catalogue import schedule_for
 from otgnet_jax.runs.folder import RESULT
 from otgnet_jax.runs.outside import SHARED_SETTINGS, protocol_hash

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from experiments.tables.paper import OTGNET
 from experiments.tables.rows import SCORE_NAMES, Row, Spread, spread
-from otgnet_jax.data.files import staged
 from otgnet_jax.runs.scoring import mean
+from otgnet_jax.tables.files import staged
 
 # One point for each position on the horizontal axis, by graph, score and method.
 Lines = Mapping[tuple[str, str, str], Sequence[Spread | None]]

@@ -9,7 +9,7 @@ from experiments.tables.formats import Table
 from experiments.tables.planning import Planner
 from experiments.tables.runs import Run
 from otgnet_jax.config import Config
-from otgnet_jax.methods.registry import with_method_defaults
+from otgnet_jax.registry import with_method_defaults
 from otgnet_jax.runs.scoring import mean
 
 

@@ -27,9 +27,9 @@ def synth(
     seed: Annotated[int, Option(help="The same seed gives the same files.")] = 0,
 ) -> None:
     """Write a synthetic graph as a data folder."""
-    from otgnet_jax.data.files import check_unused
     from otgnet_jax.data.folder import save
     from otgnet_jax.data.synth import synthesize
+    from otgnet_jax.tables.files import check_unused
 
     check_unused(out)
     graph = synthesize(

@@ -41,9 +41,9 @@ def export(
     protocol: options.Protocol,
 ) -> None:
     """Write the split and the periods, without test labels, for a method of another framework."""
-    from otgnet_jax.data.files import check_unused
     from otgnet_jax.runs.catalogue import schedule_for
     from otgnet_jax.runs.export import export as write
+    from otgnet_jax.tables.files import check_unused
 
     check_unused(out)
     graph, config = _open(data, protocol)
@@ -71,9 +71,9 @@ def score(
     protocol: options.Protocol,
 ) -> None:
     """Score predictions made on `export`'s files, and write a result.json for the tables."""
-    from otgnet_jax.data.files import check_unused, staged
     from otgnet_jax.runs import outside, scoring
     from otgnet_jax.runs.folder import RESULT
+    from otgnet_jax.tables.files import check_unused, staged
 
     check_unused(out)
     if seconds is not None and not 0 <= seconds < math.inf:

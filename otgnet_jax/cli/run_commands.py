@@ -82,9 +82,9 @@ def predict(
     plugins: options.Plugins = None,
 ) -> None:
     """Classify every unlabelled node, after the events since a run. The run does not change."""
-    from otgnet_jax.data.files import COMPRESSED, check_unused
     from otgnet_jax.data.writing import write_table
     from otgnet_jax.runs.progress import skipped_note
+    from otgnet_jax.tables.files import COMPRESSED, check_unused
 
     if out.is_dir():
         raise otg.InputError(f"{out}: is a folder; give the name of a CSV file")
@@ -103,7 +103,7 @@ def predict(
 def methods(plugins: options.Plugins = None) -> None:
     """List the methods."""
     options.prepare(None, plugins)
-    from otgnet_jax.methods.registry import METHODS
+    from otgnet_jax.registry import METHODS
 
     for name, method in METHODS.items():
         print(f"{name:<21} {method.summary}")

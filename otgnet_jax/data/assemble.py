@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.columns import (
+from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, Sources, TemporalGraph
+from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes, refuse_total_row
+from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import (
     as_text,
     find,
     invert,
@@ -17,12 +20,9 @@ from otgnet_jax.data.columns import (
     to_arrow,
     to_numpy,
 )
-from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, Sources, TemporalGraph
-from otgnet_jax.data.limits import check_feature_size, check_size
-from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes, refuse_total_row
-from otgnet_jax.data.table import Table
-from otgnet_jax.data.times import Times, read_times
-from otgnet_jax.errors import InputError
+from otgnet_jax.tables.limits import check_feature_size, check_size
+from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.times import Times, read_times
 
 EDGE_COLUMNS = ("src", "dst", "time")
 NODE_COLUMNS = ("node", "label")

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from otgnet_jax.data.assemble import ordered_graph, refuse_no_rows
-from otgnet_jax.data.columns import TEXT, number_array, sorted_codes, take
-from otgnet_jax.data.files import COMPRESSED
 from otgnet_jax.data.graph import UNASSIGNED, TemporalGraph
-from otgnet_jax.data.limits import check_size
 from otgnet_jax.data.nodes import Features, Nodes, first_positions, refuse_conflicts
-from otgnet_jax.data.numbers import read_numbers
 from otgnet_jax.data.reading import read_table
-from otgnet_jax.data.table import Table
-from otgnet_jax.data.times import read_times
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import TEXT, number_array, sorted_codes, take
+from otgnet_jax.tables.files import COMPRESSED
+from otgnet_jax.tables.limits import check_size
+from otgnet_jax.tables.numbers import read_numbers
+from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.times import read_times
 
 _NAMES = ("label_name_u", "label_name_i")
 

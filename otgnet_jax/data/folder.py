@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from otgnet_jax.data.columns import number_array, text_array
-from otgnet_jax.data.files import COMPRESSED, check_unused, staged
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, Build, TemporalGraph
-from otgnet_jax.data.times import Times, time_column
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import number_array, text_array
+from otgnet_jax.tables.files import COMPRESSED, check_unused, staged
+from otgnet_jax.tables.times import Times, time_column
 
 TABLE_SUFFIXES = (
     *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSED)),

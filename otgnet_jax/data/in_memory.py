@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
-from otgnet_jax.data.columns import to_numpy
 from otgnet_jax.data.graph import NO_LABEL, TemporalGraph
 from otgnet_jax.data.nodes import Features
-from otgnet_jax.data.table import Table, match_columns
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import to_numpy
+from otgnet_jax.tables.table import Table, match_columns
 
 
 def from_arrays(

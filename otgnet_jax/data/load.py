@@ -13,8 +13,8 @@ from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.nodes import Features
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.synth import synthesize
-from otgnet_jax.data.table import Table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.table import Table
 
 
 def load(

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.columns import find, is_blank, matches, sorted_codes, text_array
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL
-from otgnet_jax.data.limits import check_feature_size, check_size
-from otgnet_jax.data.numbers import read_numbers
-from otgnet_jax.data.table import Table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import find, is_blank, matches, sorted_codes, text_array
+from otgnet_jax.tables.limits import check_feature_size, check_size
+from otgnet_jax.tables.numbers import read_numbers
+from otgnet_jax.tables.table import Table
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], TRAIN),

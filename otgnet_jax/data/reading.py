@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from otgnet_jax.data.columns import TEXT, content, is_blank, text_array, to_arrow
-from otgnet_jax.data.files import open_bytes
-from otgnet_jax.data.limits import check_size
-from otgnet_jax.data.table import Table, column_key, match_columns
 from otgnet_jax.data.writing import unguard
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import TEXT, content, is_blank, text_array, to_arrow
+from otgnet_jax.tables.files import open_bytes
+from otgnet_jax.tables.limits import check_size
+from otgnet_jax.tables.table import Table, column_key, match_columns
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50

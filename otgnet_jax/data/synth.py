@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otgnet_jax.data.assemble import ordered_graph
-from otgnet_jax.data.columns import TEXT, number_array, sorted_codes
 from otgnet_jax.data.graph import NO_LABEL, UNASSIGNED, UNLABELLED, TemporalGraph
-from otgnet_jax.data.limits import check_feature_size, check_size
 from otgnet_jax.data.nodes import Features, Nodes
-from otgnet_jax.data.times import Times
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import TEXT, number_array, sorted_codes
+from otgnet_jax.tables.limits import check_feature_size, check_size
+from otgnet_jax.tables.times import Times
 
 PERIOD = 30 * 86_400
 _SIGNAL = 1.8  # length of a class's mean feature vector, against noise of 1 in each direction

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.columns import as_text, content, literal, text_array, to_arrow
-from otgnet_jax.data.files import staged
+from otgnet_jax.tables.columns import as_text, content, literal, text_array, to_arrow
+from otgnet_jax.tables.files import staged
 
 _FORMULA_START = r"[=+\-@\t\r]"
 _NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"

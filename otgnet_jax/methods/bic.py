@@ -7,13 +7,13 @@ import numpy as np
 import scipy
 from jaxtyping import PRNGKeyArray
 
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import Buffer
 from otgnet_jax.methods.distillation import Distilling
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.node_replay import node_entries
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Output
 

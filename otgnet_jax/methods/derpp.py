@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.node_replay import NodeReplay, node_entries, replay_targets
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan, Step
 from otgnet_jax.methods.triad_replay import draw_per_class
 

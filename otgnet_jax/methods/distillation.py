@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import Buffer
 from otgnet_jax.methods.herding import herd_classes
 from otgnet_jax.methods.learner import Memory
 from otgnet_jax.methods.node_replay import NodeReplay, node_entries, replay_targets
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan, Step
 from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import MASKED, masked_mean, masked_softmax

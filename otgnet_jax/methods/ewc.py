@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.snapshot import Readouts, Snapshot
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.history import Task
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
-from otgnet_jax.methods.snapshot import Readouts, Snapshot
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
 from otgnet_jax.models.backbone import Backbone
 from otgnet_jax.models.layers import class_loss

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods.distillation import Distilling
 from otgnet_jax.methods.herding import unit_rows
 from otgnet_jax.methods.learner import Learned, Memory
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import MASKED

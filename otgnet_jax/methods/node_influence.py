@@ -16,14 +16,14 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax import influence
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.snapshot import Readouts, Snapshot
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.batches import READOUT_ROWS, Batches
 from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
 from otgnet_jax.influence.solution import raise_on_failure
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import host_rng
-from otgnet_jax.methods.snapshot import Readouts, Snapshot
 from otgnet_jax.models.backbone import Backbone
 from otgnet_jax.models.layers import class_loss
 

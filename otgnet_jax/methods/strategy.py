@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods.learner import Learned, Memory
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import class_loss, masked_mean
 

@@ -11,6 +11,8 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax import submodular
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import GROUP
 from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
@@ -18,10 +20,8 @@ from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.graph.triads import find_triads
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE, Buffer
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.node_influence import helpfulness
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, VAL, TemporalGraph
-from otgnet_jax.data.times import parse_times
 from otgnet_jax.graph.history import Period
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.graph.protocol import Schedule, make_schedule
+from otgnet_jax.tables.times import parse_times
 
 CLASSES_PER_TASK = 3  # where neither the data nor the settings say
 

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from otgnet_jax.config import Config
-from otgnet_jax.data.files import staged
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History
@@ -18,6 +17,7 @@ from otgnet_jax.graph.neighbours import Events, Latest
 from otgnet_jax.methods.learner import Memory
 from otgnet_jax.runs.catalogue import Catalogue
 from otgnet_jax.runs.folder import CHECKPOINT
+from otgnet_jax.tables.files import staged
 
 FORMAT = 1
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from otgnet_jax.data.columns import text_array
-from otgnet_jax.data.files import staged
 from otgnet_jax.data.folder import by_class, coded
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, TEST, VAL, TemporalGraph
-from otgnet_jax.data.times import Times, time_column
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.graph.protocol import Schedule
+from otgnet_jax.tables.columns import text_array
+from otgnet_jax.tables.files import staged
+from otgnet_jax.tables.times import Times, time_column
 
 
 def export(graph: TemporalGraph, schedule: Schedule, folder: Path) -> None:

@@ -7,11 +7,11 @@ import pandas as pd
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, TemporalGraph
-from otgnet_jax.data.times import Times, spelt
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.protocol import Schedule
 from otgnet_jax.graph.triads import find_triads
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
+from otgnet_jax.tables.times import Times, spelt
 
 LOPSIDED_SHARE = 0.8  # of all events, in one period
 

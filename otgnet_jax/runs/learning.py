@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from otgnet_jax import heap
 from otgnet_jax.data.graph import TEST, VAL
+from otgnet_jax.engine import heap
+from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Period, Task, open_task
 from otgnet_jax.graph.neighbours import NOBODY, Events
 from otgnet_jax.methods.learner import Learner, Memory, Turn
-from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.catalogue import Catalogue
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.progress import Monitor
 from otgnet_jax.runs.session import Session
-from otgnet_jax.stopwatch import Stopwatch
 
 Arrival = Callable[[], tuple[Catalogue, Period]]
 

@@ -19,7 +19,7 @@ from otgnet_jax.errors import InputError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.protocol import Schedule
-from otgnet_jax.methods.registry import make_learner, with_method_defaults
+from otgnet_jax.registry import make_learner, with_method_defaults
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint

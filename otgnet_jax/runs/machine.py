@@ -11,9 +11,9 @@ import psutil
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import TemporalGraph
+from otgnet_jax.engine.seeds import default_device
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.protocol import Schedule
-from otgnet_jax.methods.seeds import default_device
 
 CACHE_VARIABLE = "OTGNET_CACHE_DIR"
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otgnet_jax.config import Config
-from otgnet_jax.data.columns import find, text_array
 from otgnet_jax.data.graph import TEST, TemporalGraph
-from otgnet_jax.data.numbers import read_numbers
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.protocol import Schedule
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.catalogue import schedule_for
 from otgnet_jax.runs.scoring import FORMAT, SCORES
+from otgnet_jax.tables.columns import find, text_array
+from otgnet_jax.tables.numbers import read_numbers
 
 COLUMNS = ("task", "node", "label", "score")
 # What every row of one table has in common.

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from otgnet_jax.data.graph import SPLIT_NAMES
-from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.registry import make_learner
 from otgnet_jax.runs.checkpoint import Checkpoint
 
 

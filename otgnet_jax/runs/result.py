@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from otgnet_jax.data.files import staged
 from otgnet_jax.data.graph import TEST, TRAIN
 from otgnet_jax.data.writing import write_table
+from otgnet_jax.engine.seeds import default_device
 from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods import buffer
-from otgnet_jax.methods.registry import make_learner
-from otgnet_jax.methods.seeds import default_device
+from otgnet_jax.registry import make_learner
 from otgnet_jax.report import render
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import RESULT
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.scoring import FORMAT, SCORES
+from otgnet_jax.tables.files import staged
 
 _PACKAGES = ("otgnet-jax", "jax", "flax", "optax", "numpy")
 

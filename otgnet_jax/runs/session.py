@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import InputError
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.checkpoint import Checkpoint
@@ -14,7 +15,6 @@ from otgnet_jax.runs.folder import CHECKPOINT, RESULT, Folder, claimed
 from otgnet_jax.runs.machine import use_compilation_cache
 from otgnet_jax.runs.progress import Monitor
 from otgnet_jax.runs.result import Result
-from otgnet_jax.stopwatch import Stopwatch
 
 
 class Session:

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import training_batches
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Period, open_task
 from otgnet_jax.graph.neighbours import Events
-from otgnet_jax.methods.snapshot import Snapshot
 
 NODES, FEATURES, CLASS_ROOM = 40, 6, 8
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+from otgnet_jax.engine.snapshot import Readouts, forward
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.graph.queries import Hop
-from otgnet_jax.methods.snapshot import Readouts, forward
 from otgnet_jax.models.gbk import GBK
 from otgnet_jax.models.otgnet import Ungated
 from otgnet_jax.models.tgat import TGAT

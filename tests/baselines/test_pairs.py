@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.methods import registry
+from otgnet_jax import registry
+from otgnet_jax.learners.joint import JointLearner
 from otgnet_jax.methods.bic import BiC
 from otgnet_jax.methods.derpp import DERPP
 from otgnet_jax.methods.ewc import EWC
 from otgnet_jax.methods.icarl import ICaRL
-from otgnet_jax.methods.joint import JointLearner
 from otgnet_jax.methods.learner import Method
 from otgnet_jax.methods.strategy import Strategy
 from otgnet_jax.methods.triad_replay import TriadReplay

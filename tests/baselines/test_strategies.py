@@ -10,13 +10,13 @@ from scipy.special import log_softmax, softmax
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.graph.queries import Reach, readouts
+from otgnet_jax.learners.joint import shuffled
 from otgnet_jax.methods import bic, ewc
 from otgnet_jax.methods.bic import BiC
 from otgnet_jax.methods.derpp import DERPP
 from otgnet_jax.methods.distillation import distillation_loss
 from otgnet_jax.methods.herding import herd
 from otgnet_jax.methods.icarl import ICaRL
-from otgnet_jax.methods.joint import shuffled
 from otgnet_jax.methods.learner import grow_like
 from otgnet_jax.methods.strategy import Step
 from otgnet_jax.models.trend import TREND

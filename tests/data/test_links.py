@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otgnet_jax.data.links import Log, link_items, recent_history
+from otgnet_jax.data.build.links import Log, link_items, recent_history
 
 ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5), st.integers(0, 20)), max_size=60)
 WINDOWS = st.none() | st.integers(0, 10)

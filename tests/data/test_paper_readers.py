@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from data_utils import json_lines, reddit, taobao
+from otgnet_jax.data.build.text import WordVectors
 from otgnet_jax.data.load import load
-from otgnet_jax.data.text import WordVectors
 from otgnet_jax.errors import InputError
 
 JULY, AUGUST = 1_246_406_400, 1_249_084_800

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otgnet_jax.data import limits, reading
+from otgnet_jax.data import reading
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables import limits
 
 SAVED_AS = {
     "clean": 'node,label\n007,"é, b"\nNA,\n',

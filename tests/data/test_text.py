@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from otgnet_jax.data import text
-from otgnet_jax.data.columns import text_array
-from otgnet_jax.data.text import HashedText, WordVectors, encode
+from otgnet_jax.data.build import text
+from otgnet_jax.data.build.text import HashedText, WordVectors, encode
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import text_array
 
 
 def slow_hash(words, width):

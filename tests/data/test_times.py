@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from otgnet_jax.data.load import load
-from otgnet_jax.data.times import parse_times
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.times import parse_times
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.methods import compiler
+from otgnet_jax.engine import compiler
 from tests import small
 
 CASES = {

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from otgnet_jax.engine import steps, workspace
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.fitting import Rates, begin
 from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.methods import steps, workspace
-from otgnet_jax.methods.compiler import compiled
-from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.models import noise
 from otgnet_jax.models.layers import cosine
 from otgnet_jax.models.otgnet import OTGNet

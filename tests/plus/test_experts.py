@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from otgnet_jax.graph.neighbours import NOBODY, Events, Latest
-from otgnet_jax.methods.plus import content, counts, messages, novelty, stacking
+from otgnet_jax.learners.plus import content, counts, messages, novelty, stacking
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(60, dtype=np.int32) % 3

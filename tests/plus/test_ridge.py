@@ -3,7 +3,7 @@ import pytest
 
 import otgnet_jax as otg
 from otgnet_jax.graph.history import open_task
-from otgnet_jax.methods import closed_form, ridge
+from otgnet_jax.learners import closed_form, ridge
 from otgnet_jax.methods.learner import Method
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 

@@ -10,7 +10,7 @@ import pytest
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TEST, TRAIN, UNASSIGNED
 from otgnet_jax.graph.protocol import draw_split
-from otgnet_jax.methods import plus
+from otgnet_jax.learners import plus
 
 otg.register("small-plus", replace(plus.METHOD, strategy=plus.Parts(random_features=64)))
 GRAPH = otg.synthesize(nodes=360, events=2000, features=8, labelled=0.9, late_share=0.2)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.methods import steps
+from otgnet_jax.engine import steps
 from otgnet_jax.runs import checkpoint
 from tests import small
 

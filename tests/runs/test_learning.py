@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TRAIN
+from otgnet_jax.engine.fitting import Validation, fit
 from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.methods.fitting import Validation, fit
-from otgnet_jax.methods.registry import make_learner
+from otgnet_jax.registry import make_learner
 from tests import small
 
 

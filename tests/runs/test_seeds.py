@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.methods import registry
+from otgnet_jax import registry
 from otgnet_jax.methods.learner import Method
 from otgnet_jax.methods.strategy import Plan, Strategy
 from otgnet_jax.models.tgat import TGAT

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
+from otgnet_jax.engine import workspace
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.queries import Reach
-from otgnet_jax.methods import workspace
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.runs import checkpoint
 from otgnet_jax.runs.continuation import continue_with

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.fitting import Rates, begin
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods.ewc import consolidate
-from otgnet_jax.methods.fitting import Rates, begin
 from otgnet_jax.methods.static import GAT, ExperienceReplay, GraphSAGE, TopologyPreserving, steps
 from otgnet_jax.methods.static import continual_gnn as continual
 from otgnet_jax.methods.static import topology_preserving as twp

@@ -6,9 +6,9 @@ import typer
 from typer.testing import CliRunner
 
 import otgnet_jax as otg
+from otgnet_jax import registry
 from otgnet_jax.cli.options import with_groups
 from otgnet_jax.data.folder import save
-from otgnet_jax.methods import registry
 
 
 @pytest.fixture

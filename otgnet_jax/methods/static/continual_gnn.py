@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 from scipy.special import expit, log_softmax
 
 from otgnet_jax.data.graph import NO_LABEL
+from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.static.model import Drawable, Model
 from otgnet_jax.methods.static.strategy import Group, Plan, StaticStrategy, weighted_distance

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.fitting import Rates, Trainee, fit
+from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.static import Edges, adjacency, no_edges, with_period
-from otgnet_jax.methods.compiler import compiled
-from otgnet_jax.methods.fitting import Rates, Trainee, fit
+from otgnet_jax.learners.temporal import fit_classes
 from otgnet_jax.methods.learner import (
     Learned,
     Learner,
@@ -26,10 +28,8 @@ from otgnet_jax.methods.learner import (
 from otgnet_jax.methods.static import steps
 from otgnet_jax.methods.static.model import Model
 from otgnet_jax.methods.static.strategy import Plan, StaticStrategy
-from otgnet_jax.methods.temporal import fit_classes
 from otgnet_jax.models.neighbourhoods import Sample, neighbour_lists, two_hops, whole_graph
 from otgnet_jax.models.static import StaticBackbone
-from otgnet_jax.stopwatch import Stopwatch
 
 VALIDATION = "static_validation"  # the name of its capacities
 

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from scipy.sparse import csr_array
 
+from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Scores
 from otgnet_jax.models.layers import class_loss, rows
 from otgnet_jax.models.neighbourhoods import (

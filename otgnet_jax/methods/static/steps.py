@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.graph.capacity import Capacity, pad_rows
-from otgnet_jax.methods.compiler import compiled
-from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.methods.static.model import Drawable, Exact
 from otgnet_jax.methods.static.strategy import Group, StaticStrategy
 from otgnet_jax.models.static import StaticBackbone

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from scipy.sparse import csr_array
 
+from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.ewc import consolidate
 from otgnet_jax.methods.learner import Learned, Memory
 from otgnet_jax.methods.static.model import Exact, Model

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from otgnet_jax.data.columns import as_text, is_blank, take, tidy, to_arrow, to_numpy
-from otgnet_jax.data.limits import check_size
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import as_text, is_blank, take, tidy, to_arrow, to_numpy
+from otgnet_jax.tables.limits import check_size
 
 
 @dataclass(frozen=True, eq=False)

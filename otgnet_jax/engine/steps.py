@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.fitting import Rates, Trainee, Validation, descend, tally
+from otgnet_jax.engine.workspace import TABLE_BLOCK, Workspace
 from otgnet_jax.graph.batches import Batch
-from otgnet_jax.methods.compiler import compiled
-from otgnet_jax.methods.fitting import Rates, Trainee, Validation, descend, tally
 from otgnet_jax.methods.strategy import Step, Strategy
-from otgnet_jax.methods.workspace import TABLE_BLOCK, Workspace
 from otgnet_jax.models.backbone import Backbone, Nodes, NodesAt
 from otgnet_jax.models.layers import rows
 from otgnet_jax.models.precision import in_bfloat16

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.neighbours import NOBODY
-from otgnet_jax.methods.plus import counts
+from otgnet_jax.learners.plus import counts
 
 
 class Messages:

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.columns import content, is_blank, matches, to_numpy
-from otgnet_jax.data.table import Table
+from otgnet_jax.tables.columns import content, is_blank, matches, to_numpy
+from otgnet_jax.tables.table import Table
 
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
 LOOKS_NUMERIC = rf"^[+-]?[\d.,{_SPACES}]+([eE][+-]?\d+)?$"

@@ -10,7 +10,7 @@ from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.graph import static
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
-from otgnet_jax.methods import closed_form
+from otgnet_jax.learners import closed_form
 from otgnet_jax.methods.learner import Learned, Learner, Memory, Recorder, Scores, host_rng
 
 PENALTIES = (10.0, 1.0, 100.0)  # the first wins a tie, and serves without validation nodes

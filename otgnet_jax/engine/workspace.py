@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from otgnet_jax.engine import seeds
+from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import (
     Batch,
     Batches,
@@ -19,8 +21,6 @@ from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import Task, gate_class
 from otgnet_jax.graph.queries import Queries, Reach, readouts
 from otgnet_jax.graph.windows import with_windows
-from otgnet_jax.methods import seeds
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Nodes
 

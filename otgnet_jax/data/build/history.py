@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from otgnet_jax.data.build_settings import Settings
-from otgnet_jax.data.columns import find, number_array, text_array
+from otgnet_jax.data.build.settings import Settings
 from otgnet_jax.data.folder import RECIPE_FILE, read_recipe, write_recipe
-from otgnet_jax.data.numbers import read_numbers
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import find, number_array, text_array
+from otgnet_jax.tables.numbers import read_numbers
 
 _TOUCHES, _ITEMS = "history.parquet", "known_items.parquet"
 

@@ -7,6 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from otgnet_jax.engine import steps, workspace
+from otgnet_jax.engine.fitting import Rates, Trainee, Validation, fit
+from otgnet_jax.engine.snapshot import Snapshot
+from otgnet_jax.engine.workspace import Work
 from otgnet_jax.graph.batches import (
     READOUT_ROWS,
     Batches,
@@ -16,13 +20,9 @@ from otgnet_jax.graph.batches import (
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.queries import Queries, Reach, readouts
-from otgnet_jax.methods import steps, workspace
-from otgnet_jax.methods.fitting import Rates, Trainee, Validation, fit
+from otgnet_jax.learners.temporal import Start, TemporalLearner, advanced, fit_classes
 from otgnet_jax.methods.learner import host_rng
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan
-from otgnet_jax.methods.temporal import Start, TemporalLearner, advanced, fit_classes
-from otgnet_jax.methods.workspace import Work
 
 
 class JointLearner(TemporalLearner):

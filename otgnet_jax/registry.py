@@ -4,14 +4,15 @@ import difflib
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
-from otgnet_jax.methods import plus
+from otgnet_jax.learners import plus
+from otgnet_jax.learners.joint import JointLearner
+from otgnet_jax.learners.ridge import RidgeLearner
+from otgnet_jax.learners.temporal import TemporalLearner
 from otgnet_jax.methods.bic import BiC
 from otgnet_jax.methods.derpp import DERPP
 from otgnet_jax.methods.ewc import EWC
 from otgnet_jax.methods.icarl import ICaRL
-from otgnet_jax.methods.joint import JointLearner
 from otgnet_jax.methods.learner import Learner, Method
-from otgnet_jax.methods.ridge import RidgeLearner
 from otgnet_jax.methods.static import (
     GAT,
     ContinualGNN,
@@ -21,7 +22,6 @@ from otgnet_jax.methods.static import (
     TopologyPreserving,
 )
 from otgnet_jax.methods.strategy import Strategy
-from otgnet_jax.methods.temporal import TemporalLearner
 from otgnet_jax.methods.triad_replay import (
     RandomTriads,
     TriadReplay,

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.graph.batches import Batch, readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.queries import readouts
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.models.backbone import Backbone, Nodes, Output
 
 

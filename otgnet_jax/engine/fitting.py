@@ -12,12 +12,12 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine import seeds
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
-from otgnet_jax.methods import seeds
-from otgnet_jax.methods.compiler import compiled
 from otgnet_jax.methods.learner import Recorder
 from otgnet_jax.models.layers import cross_entropy, own_head
-from otgnet_jax.stopwatch import Stopwatch
 
 _ADAM = optax.scale_by_adam()
 

@@ -1,7 +1,7 @@
 """`otgnet-plus`: experts that cannot forget, combined by a few weights fitted on replayed nodes."""
 
+from otgnet_jax.learners.plus.learner import Parts, PlusLearner
 from otgnet_jax.methods.learner import Method
-from otgnet_jax.methods.plus.learner import Parts, PlusLearner
 
 METHOD = Method(
     backbone=None,

@@ -7,9 +7,8 @@ from typing import Any
 
 import jax
 
-from otgnet_jax import heap
-from otgnet_jax.methods import seeds
-from otgnet_jax.stopwatch import Stopwatch
+from otgnet_jax.engine import heap, seeds
+from otgnet_jax.engine.stopwatch import Stopwatch
 
 DETERMINISTIC_GPU = "xla_gpu_deterministic_ops"
 _CPU = {

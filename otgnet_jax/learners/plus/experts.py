@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from otgnet_jax.graph.history import History
+from otgnet_jax.learners.plus import content, counts
 from otgnet_jax.methods.learner import Memory
-from otgnet_jax.methods.plus import content, counts
 
 # Each expert's columns, by the weights that they have before any node is seen.
 DEFAULT_WEIGHTS = {

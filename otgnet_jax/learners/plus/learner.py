@@ -8,7 +8,12 @@ from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
-from otgnet_jax.methods import buffer, closed_form
+from otgnet_jax.learners import closed_form
+from otgnet_jax.learners.plus import content, counts, novelty
+from otgnet_jax.learners.plus.experts import DEFAULT_WEIGHTS, consult
+from otgnet_jax.learners.plus.messages import Messages
+from otgnet_jax.learners.plus.stacking import fit_weights
+from otgnet_jax.methods import buffer
 from otgnet_jax.methods.learner import (
     Learned,
     Learner,
@@ -18,10 +23,6 @@ from otgnet_jax.methods.learner import (
     Scores,
     host_rng,
 )
-from otgnet_jax.methods.plus import content, counts, novelty
-from otgnet_jax.methods.plus.experts import DEFAULT_WEIGHTS, consult
-from otgnet_jax.methods.plus.messages import Messages
-from otgnet_jax.methods.plus.stacking import fit_weights
 
 ROUND_WEIGHTS = np.array([1.0, 0.2, 1.0])  # of the experts, second neighbours and messages
 FITTED_CELLS = 250_000  # nodes × classes, of the buffer and of the validation nodes each

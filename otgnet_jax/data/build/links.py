@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otgnet_jax.data.assemble import sort_order
-from otgnet_jax.data.limits import check_size
+from otgnet_jax.tables.limits import check_size
 
 
 @dataclass(frozen=True, eq=False)

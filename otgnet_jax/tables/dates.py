@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.columns import is_blank, matches, to_numpy
-from otgnet_jax.data.table import Table
+from otgnet_jax.tables.columns import is_blank, matches, to_numpy
+from otgnet_jax.tables.table import Table
 
 SECOND = 10**9
 DAY = 86_400 * SECOND

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from otgnet_jax.data.dates import DAY, SECOND
-from otgnet_jax.data.table import Table
-from otgnet_jax.data.text import Encoder, make_encoder
-from otgnet_jax.data.times import Times
+from otgnet_jax.data.build.text import Encoder, make_encoder
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.dates import DAY, SECOND
+from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.times import Times
 
 LINKS = 3
 _UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}

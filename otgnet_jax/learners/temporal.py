@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from otgnet_jax import heap
 from otgnet_jax.config import Config
+from otgnet_jax.engine import heap, seeds, steps, workspace
+from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.fitting import Validation, fit
+from otgnet_jax.engine.snapshot import Snapshot
+from otgnet_jax.engine.stopwatch import Stopwatch
+from otgnet_jax.engine.workspace import Workspace
 from otgnet_jax.graph.batches import most_readout_batches
 from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import History, Task
-from otgnet_jax.methods import seeds, steps, workspace
-from otgnet_jax.methods.compiler import compiled
-from otgnet_jax.methods.fitting import Validation, fit
 from otgnet_jax.methods.learner import (
     Learned,
     Learner,
@@ -25,11 +27,8 @@ from otgnet_jax.methods.learner import (
     Turn,
     grow_like,
 )
-from otgnet_jax.methods.snapshot import Snapshot
 from otgnet_jax.methods.strategy import Plan, Strategy
-from otgnet_jax.methods.workspace import Workspace
 from otgnet_jax.models.backbone import Backbone
-from otgnet_jax.stopwatch import Stopwatch
 
 
 class Start(NamedTuple):

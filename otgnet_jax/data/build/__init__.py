@@ -13,8 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otgnet_jax.data.assemble import near_misses, refuse_no_rows, with_unlisted
-from otgnet_jax.data.build_settings import choose_encoder, choose_settings
-from otgnet_jax.data.columns import (
+from otgnet_jax.data.build.history import History
+from otgnet_jax.data.build.links import Log, link_items, recent_history
+from otgnet_jax.data.build.settings import choose_encoder, choose_settings
+from otgnet_jax.data.build.text import encode
+from otgnet_jax.data.folder import by_class, node_columns, write_edges
+from otgnet_jax.data.graph import NO_LABEL
+from otgnet_jax.data.in_memory import frame_table
+from otgnet_jax.data.nodes import Nodes, as_seen, read_nodes, refuse_conflicts, refuse_total_row
+from otgnet_jax.data.reading import read_table
+from otgnet_jax.data.writing import write_table
+from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import (
     as_text,
     find,
     literal,
@@ -23,20 +33,10 @@ from otgnet_jax.data.columns import (
     text_array,
     to_numpy,
 )
-from otgnet_jax.data.files import check_unused, staged
-from otgnet_jax.data.folder import by_class, node_columns, write_edges
-from otgnet_jax.data.graph import NO_LABEL
-from otgnet_jax.data.history import History
-from otgnet_jax.data.in_memory import frame_table
-from otgnet_jax.data.limits import check_feature_size
-from otgnet_jax.data.links import Log, link_items, recent_history
-from otgnet_jax.data.nodes import Nodes, as_seen, read_nodes, refuse_conflicts, refuse_total_row
-from otgnet_jax.data.reading import read_table
-from otgnet_jax.data.table import Table
-from otgnet_jax.data.text import encode
-from otgnet_jax.data.times import Times, read_times, spelt
-from otgnet_jax.data.writing import write_table
-from otgnet_jax.errors import InputError
+from otgnet_jax.tables.files import check_unused, staged
+from otgnet_jax.tables.limits import check_feature_size
+from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.times import Times, read_times, spelt
 
 
 @dataclass(frozen=True)

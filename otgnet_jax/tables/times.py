@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from otgnet_jax.data.columns import matches, number_array, text_array
-from otgnet_jax.data.dates import DAY, SECOND, decode_compact, read_dates
-from otgnet_jax.data.numbers import LOOKS_NUMERIC, read_numbers
-from otgnet_jax.data.table import Table
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import matches, number_array, text_array
+from otgnet_jax.tables.dates import DAY, SECOND, decode_compact, read_dates
+from otgnet_jax.tables.numbers import LOOKS_NUMERIC, read_numbers
+from otgnet_jax.tables.table import Table
 
 _DOTTED_DATE = r"^(\d\d?\.\d\d?\.\d+|\d{4}\.\d\d?\.\d\d?)$"
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from otgnet_jax.data.columns import content, find, is_blank, text_array, to_numpy
-from otgnet_jax.data.files import COMPRESSED, open_bytes
-from otgnet_jax.data.limits import check_size
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import content, find, is_blank, text_array, to_numpy
+from otgnet_jax.tables.files import COMPRESSED, open_bytes
+from otgnet_jax.tables.limits import check_size
 
 TEXT_WIDTH = 512
 _COMMON_WORDS = (

@@ -1,0 +1,1 @@
+"""Compiling, stacks of seeds, fitting and the compiled loops."""

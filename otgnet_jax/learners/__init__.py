@@ -1,0 +1,1 @@
+"""The learners, which train a backbone with a strategy or solve in closed form."""

@@ -1,0 +1,1 @@
+"""Tables of text, numbers and times, whatever they describe."""
