@@ -51,7 +51,9 @@ def tasks(graph, config=CONFIG):
         yield task
 
 
-def task_of(events, label, neighbours=3, before=None, held_out=(), features=None):
+def task_of(
+    events, label, neighbours=3, before=None, held_out=(), features=None, edge_features=None
+):
     """One period from (src, dst, time) rows and each node's training label."""
     label = np.array(label, np.int32)
     new = len(label) - (len(before.history.label) if before else 0)
@@ -59,6 +61,7 @@ def task_of(events, label, neighbours=3, before=None, held_out=(), features=None
         features = np.random.default_rng(0).normal(size=(new, 8)).astype(np.float32)
     period = Period(
         Events(*np.array(events, np.int64).reshape(-1, 3).T),
+        np.zeros((len(events), 0)) if edge_features is None else edge_features,
         features,
         label,
         np.full(len(label), -1, np.int32),

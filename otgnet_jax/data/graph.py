@@ -53,6 +53,7 @@ class TemporalGraph:
     listed: np.ndarray | None = None  # bool [nodes] in partial data: has a row in the node table
     sources: Sources = _UNNAMED
     build: Build | None = None
+    edge_features: np.ndarray | None = None  # float32 [events, width]
 
     @staticmethod
     def from_arrays(
@@ -100,6 +101,11 @@ class TemporalGraph:
         from otgnet_jax.data.in_memory import pyg_arrays
 
         return TemporalGraph.from_arrays(*pyg_arrays(data, labels, features), **options)
+
+    def event_features(self, events: np.ndarray) -> np.ndarray:
+        """Rows of `edge_features`, of width 0 if there are none."""
+        none = np.zeros((len(self.time), 0), np.float32)
+        return (none if self.edge_features is None else self.edge_features)[events]
 
     def fingerprint(self) -> str:
         """A hash of the content, equal for equal graphs however they were stored."""

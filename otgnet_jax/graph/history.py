@@ -24,6 +24,7 @@ class Period(NamedTuple):
     """What one period adds. It holds no test label."""
 
     events: Events
+    edge_features: np.ndarray  # [events, edge width]; the width may be 0
     features: np.ndarray  # [new nodes, width], appended to the nodes so far
     label: np.ndarray  # [nodes] class of each training node, else NO_LABEL
     val_label: np.ndarray  # [nodes] class of each validation node of a class seen so far
@@ -47,10 +48,12 @@ class History(NamedTuple):
     feature_mean: np.ndarray
     feature_scale: np.ndarray
     time_unit: np.ndarray  # scalar; infinite until some node has had events at two times
+    edge_features: np.ndarray  # [1 + events so far, edge width], standardised; row 0 is zeros
+    edge_mean: np.ndarray
+    edge_scale: np.ndarray
 
     def standardised(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features - self.feature_mean) / self.feature_scale
-        return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP).astype(np.float32, copy=False)
+        return _standardised(features, self.feature_mean, self.feature_scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +72,20 @@ def open_task(index: int, before: History | None, period: Period, neighbours: in
     """Adds a period to the history. Scales of features and time are fixed once, early."""
     events, nodes = period.events, len(period.label)
     past = before or _first_history(period, neighbours)
-    training_events = events.take(~(period.held_out[events.src] | period.held_out[events.dst]))
-    stream = NeighbourIndex(past.latest.with_rows(nodes), events)
-    training = NeighbourIndex(past.latest_training.with_rows(nodes), training_events)
+    trains = ~(period.held_out[events.src] | period.held_out[events.dst])
+    training_events, numbers = events.take(trains), len(past.edge_features) + np.arange(len(trains))
+    stream = NeighbourIndex(past.latest.with_rows(nodes), events, numbers)
+    training = NeighbourIndex(
+        past.latest_training.with_rows(nodes), training_events, numbers[trains]
+    )
+    edge_features = _standardised(period.edge_features, past.edge_mean, past.edge_scale)
     label_counts, guess = _count_labels(past, period)
     features = np.concatenate([past.features, past.standardised(period.features)], dtype=np.float32)
     if period.late is not None:
         features[period.late[0]] = past.standardised(period.late[1])
     history = past._replace(
         features=features,
+        edge_features=np.concatenate([past.edge_features, edge_features]),
         label=period.label,
         val_label=period.val_label,
         label_counts=label_counts,
@@ -111,9 +119,8 @@ def _first_history(period: Period, neighbours: int) -> History:
     # A hidden node with no event belongs to no period, so it stays out of the statistics.
     present = period.label != NO_LABEL
     present[period.events.ends().src] = True
-    sample = period.features[present]
-    spread = sample.std(axis=0, dtype=np.float64).astype(np.float32)
-    typical = np.median(spread[spread > 0]) if spread.any() else np.float32(1)
+    feature_mean, feature_scale = _mean_and_scale(period.features[present])
+    edge_mean, edge_scale = _mean_and_scale(period.edge_features)
     none = np.zeros(0, np.int32)
     return History(
         features=period.features[:0],
@@ -125,10 +132,26 @@ def _first_history(period: Period, neighbours: int) -> History:
         latest=Latest.empty(0, neighbours),
         latest_training=Latest.empty(0, neighbours),
         class_task=none,
-        feature_mean=sample.mean(axis=0, dtype=np.float64).astype(np.float32),
-        feature_scale=np.where(spread > 0, spread, typical),
+        feature_mean=feature_mean,
+        feature_scale=feature_scale,
         time_unit=np.asarray(np.inf),
+        edge_features=np.zeros((1, len(edge_mean)), np.float32),
+        edge_mean=edge_mean,
+        edge_scale=edge_scale,
     )
+
+
+def _mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sample = sample if len(sample) else np.zeros((1, sample.shape[1]))
+    spread = sample.std(axis=0, dtype=np.float64).astype(np.float32)
+    typical = np.median(spread[spread > 0]) if spread.any() else np.float32(1)
+    mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+    return mean, np.where(spread > 0, spread, typical)
+
+
+def _standardised(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    scaled = (features - mean) / scale
+    return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP).astype(np.float32, copy=False)
 
 
 def _median_age(index: NeighbourIndex) -> np.ndarray:

@@ -33,10 +33,15 @@ class Latest(NamedTuple):
 
     nodes: np.ndarray
     times: np.ndarray
+    events: np.ndarray  # rows of `History.edge_features`; 0 for an empty slot
 
     @classmethod
     def empty(cls, rows: int, depth: int) -> "Latest":
-        return cls(np.full((rows, depth), NOBODY, np.int32), np.zeros((rows, depth), np.int64))
+        nobody = np.full((rows, depth), NOBODY, np.int32)
+        return cls(nobody, np.zeros_like(nobody, np.int64), np.zeros_like(nobody))
+
+    def take(self, nodes: np.ndarray) -> "Latest":
+        return Latest(*(column[nodes] for column in self))
 
     def with_rows(self, rows: int) -> "Latest":
         blank = Latest.empty(rows - len(self.nodes), self.nodes.shape[1])
@@ -50,16 +55,20 @@ class Latest(NamedTuple):
 class NeighbourIndex:
     """Looks neighbours up in a period's events, then in what is stored of earlier periods."""
 
-    def __init__(self, stored: Latest, events: Events) -> None:
+    def __init__(self, stored: Latest, events: Events, numbers: np.ndarray) -> None:
         self.stored = stored
         self.events = events
+        self.numbers = numbers  # each event's row of `History.edge_features`
         ends = events.ends()
         order = np.argsort(ends.src, kind="stable")
         self._keys = self._key(ends.src[order], order // 2)
         self._starts = np.append(0, np.bincount(ends.src, minlength=len(stored.nodes)).cumsum())
         # The extra entry gives empty slots something to read.
-        self._neighbours = np.append(ends.dst[order].astype(np.int32), np.int32(NOBODY))
-        self._times = np.append(ends.time[order], 0)
+        self._entries = Latest(
+            np.append(ends.dst[order], NOBODY).astype(np.int32),
+            np.append(ends.time[order], 0).astype(np.result_type(ends.time, stored.times)),
+            np.append(numbers[order // 2], 0).astype(np.int32),
+        )
         # Periods cut by class, and events delivered late, reach back before stored events.
         self._overlaps = bool(
             ((stored.nodes[ends.src, 0] != NOBODY) & (stored.times[ends.src, 0] > ends.time)).any()
@@ -83,8 +92,10 @@ class NeighbourIndex:
         """The table to store once the period is over."""
         touched = np.flatnonzero(np.diff(self._starts))
         found = self.latest(touched)
-        table = Latest(self.stored.nodes.copy(), self.stored.times.astype(found.times.dtype))
-        table.nodes[touched], table.times[touched] = found
+        table = Latest(
+            *(old.astype(new.dtype) for old, new in zip(self.stored, found, strict=True))
+        )
+        table.nodes[touched], table.times[touched], table.events[touched] = found
         return table
 
     def _key(self, nodes: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -110,14 +121,10 @@ class NeighbourIndex:
         depth: int,
     ) -> Latest:
         slots, recent = np.arange(depth), recent[..., None]
-        entries = np.where(slots < recent, stops[..., None] - 1 - slots, -1)
-        found = Latest(
-            self._neighbours[entries],
-            self._times[entries].astype(np.result_type(self._times, self.stored.times), copy=False),
-        )
+        found = self._entries.take(np.where(slots < recent, stops[..., None] - 1 - slots, -1))
         columns = slots - recent + skipped[..., None]
         older = np.nonzero((slots >= recent) & (columns < self.stored.nodes.shape[1]))
         source = nodes[older[:-1]], columns[older]
-        found.nodes[older] = self.stored.nodes[source]
-        found.times[older] = self.stored.times[source]
+        for column, stored in zip(found, self.stored, strict=True):
+            column[older] = stored[source]
         return found

@@ -62,7 +62,7 @@ def readouts(table: Latest, nodes: np.ndarray, time_unit: np.ndarray, reach: Rea
     """Queries on each node's latest neighbours, with ages counted from its last event."""
 
     def look_up(nodes: np.ndarray, _: Any) -> tuple[Latest, np.ndarray]:
-        found = Latest(table.nodes[nodes], table.times[nodes])
+        found = table.take(nodes)
         return found, found.last_time()
 
     hops = _hops(nodes, None, look_up, time_unit, reach.hops)

@@ -25,14 +25,16 @@ class Catalogue(NamedTuple):
     class_names: tuple[str, ...]  # in the order they are learned
     class_task: np.ndarray  # one entry per class learned so far
 
-    def period(self, events: Events, new_features: np.ndarray) -> Period:
+    def period(self, events: Events, new_features: np.ndarray, edge_features: np.ndarray) -> Period:
         seen = self.truth < len(self.class_task)
         label, val_label = (
             np.where(seen & (self.split == part), self.truth, NO_LABEL).astype(np.int32)
             for part in (TRAIN, VAL)
         )
         held_out = np.isin(self.split, (VAL, TEST))
-        return Period(events, new_features, label, val_label, held_out, self.class_task)
+        return Period(
+            events, edge_features, new_features, label, val_label, held_out, self.class_task
+        )
 
 
 def schedule_for(graph: TemporalGraph, config: Config) -> Schedule:
@@ -59,10 +61,11 @@ def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalog
     event_bounds = np.searchsorted(schedule.event_period[event_order], bounds)
     # Cut now, so that the graph and each used part can be freed as the run goes on.
     features = deque(map(graph.features.__getitem__, np.split(order, node_bounds[1:-1])))
+    edge_features = deque(map(graph.event_features, np.split(event_order, event_bounds[1:-1])))
     del graph
     for task, stop in enumerate(node_bounds[1:]):
         catalogue = Catalogue(
             ids[:stop], truth[:stop], split[:stop], names, class_task[class_task <= task]
         )
         own_events = events.take(event_order[event_bounds[task] : event_bounds[task + 1]])
-        yield catalogue, catalogue.period(own_events, features.popleft())
+        yield catalogue, catalogue.period(own_events, features.popleft(), edge_features.popleft())

@@ -91,7 +91,11 @@ def load(folder: Path) -> Checkpoint:
 def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Checkpoint:
     history = arrays["history"]
     for table in ("latest", "latest_training"):
-        history[table] = Latest(**history[table])
+        history[table] = Latest(
+            **{"events": np.zeros_like(history[table]["nodes"])} | history[table]
+        )
+    none = np.zeros((1, 0), np.float32)
+    history = {"edge_features": none, "edge_mean": none[0], "edge_scale": none[0]} | history
     catalogue = Catalogue(
         ids=np.array(manifest["ids"], object),
         class_names=tuple(manifest["class_names"]),

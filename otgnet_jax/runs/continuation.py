@@ -63,7 +63,7 @@ def continue_with(last: Checkpoint, graph: TemporalGraph, learning: bool) -> Con
         # The build has dropped what its parent held, so even an old event is new.
         covered &= np.isin(events.time, last.frontier.time[:1])
     features = graph.features[is_new].reshape(is_new.sum(), last.history.features.shape[1])
-    period = catalogue.period(events.take(~covered), features)
+    period = catalogue.period(events.take(~covered), features, graph.event_features(~covered))
     if len(late):
         period = period._replace(late=(rows[late], graph.features[late]))
     return Continuation(catalogue, period, rows, int(covered.sum()))
@@ -180,7 +180,7 @@ def _covered(events: Events, latest: Latest, frontier: Events) -> np.ndarray:
     """
     covered = np.ones(len(events.time), bool)
     for end in (events.src, events.dst):
-        stored = Latest(latest.nodes[end], latest.times[end])
+        stored = latest.take(end)
         covered &= (stored.nodes[:, 0] != NOBODY) & (events.time <= stored.last_time())
     on_frontier = np.isin(events.time, frontier.time[:1])
     pairs, seen = (pair_key(part.src, part.dst) for part in (events, frontier))

@@ -32,8 +32,10 @@ class World:
         self.label = np.arange(NODES, dtype=np.int32) % 2
 
     def task(self, events=None, label=None, class_task=(0, 0), before=None):
+        events = self.events if events is None else events
         period = Period(
-            self.events if events is None else events,
+            events,
+            np.zeros((len(events.time), 0), np.float32),
             self.features[: 0 if before else NODES],
             self.label if label is None else np.asarray(label, np.int32),
             np.full(NODES, -1, np.int32),

@@ -5,6 +5,10 @@ from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
 from tests import small
 
 
+def index_of(stored, events):
+    return NeighbourIndex(stored, events, 1 + np.arange(len(events.time)))
+
+
 def slow_neighbours(events, node, before, depth):
     found = []
     for src, dst, time in zip(*events, strict=True):
@@ -26,7 +30,7 @@ def test_equals_a_scan_of_all_periods(seed):
     events = Events(*rng.integers(0, 12, (2, 90)), np.sort(rng.integers(-20, 20, 90)))
     table = Latest.empty(13, 4)
     for start, stop in ((-20, -5), (-5, -5), (-5, 8), (8, 20)):
-        index = NeighbourIndex(table, events.take((events.time >= start) & (events.time < stop)))
+        index = index_of(table, events.take((events.time >= start) & (events.time < stop)))
         nodes, times = rng.integers(0, 13, 40), rng.integers(start, stop + 1, 40)
         found, table = index.before(nodes, times), index.updated()
         for row, (node, time) in enumerate(zip(nodes, times, strict=True)):
@@ -38,23 +42,21 @@ def test_equals_a_scan_of_all_periods(seed):
 @pytest.mark.parametrize("count", [3, 6])
 def test_only_strictly_earlier_events(origin, count):
     others = np.arange(1, count + 1)
-    index = NeighbourIndex(Latest.empty(7, 5), Events(0 * others, others, origin + others))
+    index = index_of(Latest.empty(7, 5), Events(0 * others, others, origin + others))
     assert pairs(index.before(np.array([0]), np.array([origin + 2])), 0) == [(1, origin + 1)]
 
 
 def test_a_hub_keeps_its_early_history():
     times = np.arange(1, 101)
-    index = NeighbourIndex(Latest.empty(101, 5), Events(0 * times, times, times))
+    index = index_of(Latest.empty(101, 5), Events(0 * times, times, times))
     found = index.before(np.array([0, 0]), np.array([10, 1]))
     assert found.times[0].tolist() == [9, 8, 7, 6, 5]
     assert pairs(found, 1) == []
 
 
 def test_a_stored_event_after_the_query_is_not_returned():
-    stored = NeighbourIndex(
-        Latest.empty(4, 3), Events(*np.array([[0, 0], [1, 2], [1, 9]]))
-    ).updated()
-    index = NeighbourIndex(stored, Events(*np.array([[0], [3], [4]])))
+    stored = index_of(Latest.empty(4, 3), Events(*np.array([[0, 0], [1, 2], [1, 9]]))).updated()
+    index = index_of(stored, Events(*np.array([[0], [3], [4]])))
     assert pairs(index.before(np.array([0]), np.array([5])), 0) == [(3, 4), (1, 1)]
 
 
@@ -71,7 +73,7 @@ def test_periods_that_overlap_in_time_keep_the_latest_events():
     events = Events(*rng.integers(0, 12, (2, 90)), np.arange(90))
     period, table = rng.integers(0, 3, 90), Latest.empty(12, 4)
     for each in range(3):
-        table = NeighbourIndex(table, events.take(period == each)).updated()
+        table = index_of(table, events.take(period == each)).updated()
         for node in range(12):
             assert pairs(table, node) == slow_neighbours(events.take(period <= each), node, 90, 4)
 

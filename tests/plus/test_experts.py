@@ -73,7 +73,7 @@ def test_weights_match_a_general_optimiser():
 def test_messages_match_a_loop():
     near, met = RNG.integers(NOBODY, 12, (12, 3)), RNG.integers(0, 3, (12, 2))
     label, logits = np.array([0, 1, 0, 1] + [-1] * 8), RNG.normal(size=(12, 2))
-    history = SimpleNamespace(label=label, label_counts=met, latest=Latest(near, near))
+    history = SimpleNamespace(label=label, label_counts=met, latest=Latest(near, near, near))
     table = np.array([[8.0, 1], [3, 5]])
     nodes = np.arange(3, 12)
     sent = messages.Messages(history, nodes, table)
