@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from otgnet_jax.data.graph import TemporalGraph
     from otgnet_jax.data.load import load
     from otgnet_jax.data.synth import synthesize
-    from otgnet_jax.errors import InputError, TrainingError
+    from otgnet_jax.errors import InputError, InputWarning, TrainingError
     from otgnet_jax.registry import register
     from otgnet_jax.runs.loop import predict, run, run_seeds, update
     from otgnet_jax.runs.prediction import Prediction
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Config": "config",
     "InputError": "errors",
+    "InputWarning": "errors",
     "Prediction": "runs.prediction",
     "Result": "runs.result",
     "TemporalGraph": "data.graph",
@@ -37,6 +38,7 @@ _HOMES = {
 __all__ = [
     "Config",
     "InputError",
+    "InputWarning",
     "Prediction",
     "Result",
     "TemporalGraph",

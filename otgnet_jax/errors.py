@@ -1,4 +1,6 @@
-"""The failures that the command line reports without a traceback."""
+"""The failures and warnings that the command line reports as one plain line."""
+
+import warnings
 
 
 class InputError(ValueError):
@@ -7,3 +9,11 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A loss or a node state stopped being finite. Exit status 1."""
+
+
+class InputWarning(UserWarning):
+    """Part of the input goes unused, or may not mean what it seems to. The work goes on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)

@@ -2,15 +2,23 @@
 
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from otgnet_jax.errors import InputError, TrainingError
+from otgnet_jax.errors import InputError, InputWarning, TrainingError
 
 
 def run_app(app: Callable[[], None]) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    usual = warnings.formatwarning
+
+    def plain(message: Warning | str, category: type[Warning], *where: Any, **line: Any) -> str:
+        ours = issubclass(category, InputWarning)
+        return f"warning: {message}\n" if ours else usual(message, category, *where, **line)
+
+    warnings.formatwarning = plain  # type: ignore[assignment]
     try:
         app()
     except InputError as error:
