@@ -29,6 +29,17 @@ class Build(NamedTuple):
     parent_name: str | None
 
 
+class Touches(NamedTuple):
+    """Who touched what, and when."""
+
+    user: np.ndarray  # uint64: a hash of the user's id
+    item: np.ndarray  # int32
+    time: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Touches":
+        return Touches(self.user[rows], self.item[rows], self.time[rows])
+
+
 _UNNAMED = Sources()
 
 
