@@ -13,7 +13,7 @@ from otgnet_jax.data.build.text import Encoder, encode
 from otgnet_jax.data.folder import coded
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import find, number_array, sorted_codes, take, text_array
+from otgnet_jax.tables.columns import find, sorted_codes, text_array
 from otgnet_jax.tables.limits import check_feature_size, check_size
 
 
@@ -28,7 +28,7 @@ class Recipe:
     most_ends: int | None = None  # after so many, a class gets no more events within itself
 
 
-class Rows(NamedTuple):
+class LogRows(NamedTuple):
     """Part of a log. A row with an empty label is ignored."""
 
     user: pa.Array
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     time: np.ndarray  # nanoseconds since 1970
 
 
-def paper_graph(parts: Iterable[Rows], recipe: Recipe) -> tuple[TemporalGraph, np.ndarray]:
+def paper_graph(parts: Iterable[LogRows], recipe: Recipe) -> tuple[TemporalGraph, np.ndarray]:
     """The graph without features, and each log row's node, or -1 for a row that is not kept."""
     rows = _joined(parts)
     items, item = sorted_codes(rows.item)
@@ -55,7 +55,7 @@ def paper_graph(parts: Iterable[Rows], recipe: Recipe) -> tuple[TemporalGraph, n
     class_task = _choose_classes(sizes, names.to_pylist(), recipe)
     kept = np.flatnonzero(usable & (class_task[item_label[item]] == period))
 
-    log = Log.sorted(sorted_codes(take(rows.user, kept))[1], item[kept], rows.time[kept])
+    log = Log.sorted(sorted_codes(rows.user.take(kept))[1], item[kept], rows.time[kept])
     src, dst, time = link_items(log, recipe.window, cap=None, merge=False)
     if recipe.most_ends is not None:
         spared = ~_crowded(item_label[src], item_label[dst], recipe.most_ends)
@@ -66,9 +66,9 @@ def paper_graph(parts: Iterable[Rows], recipe: Recipe) -> tuple[TemporalGraph, n
     graph = TemporalGraph.from_arrays(
         coded(src, items),
         coded(dst, items),
-        number_array(time).cast(pa.timestamp("ns")),
-        take(names, item_label[nodes]),
-        node_ids=take(items, nodes),
+        pa.array(time).cast(pa.timestamp("ns")),
+        names.take(item_label[nodes]),
+        node_ids=items.take(nodes),
         tasks=class_task[item_label[nodes]],
     )
     owner = np.full(len(item), -1, np.int32)
@@ -90,12 +90,12 @@ def with_text_features(
         present, which = np.unique(owners[kept], return_inverse=True)
         entries = (np.ones(len(kept), np.float32), (which, np.arange(len(kept))))
         adder = sparse.csr_array(entries, shape=(len(present), len(kept)))
-        features[present] += adder @ encode(encoder, take(part, kept))
+        features[present] += adder @ encode(encoder, part.take(kept))
     features /= np.bincount(owner[owner >= 0], minlength=nodes)[:, None]
     return replace(graph, features=features, feature_recipe=encoder.recipe)
 
 
-def _joined(parts: Iterable[Rows]) -> Rows:
+def _joined(parts: Iterable[LogRows]) -> LogRows:
     held, count = [], 0
     for part in parts:
         held.append(part)
@@ -104,7 +104,7 @@ def _joined(parts: Iterable[Rows]) -> Rows:
     if not count:
         raise InputError("The log has no rows.")
     user, item, label, time = zip(*held, strict=True)
-    return Rows(
+    return LogRows(
         pa.concat_arrays(user),
         pa.concat_arrays(item),
         pa.concat_arrays(label),

@@ -1,6 +1,5 @@
 """Products, linked by the people who click on them, from Taobao's theme click log."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_utils.recipe import Recipe, Rows, paper_graph
+from data_utils.recipe import LogRows, Recipe, paper_graph
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.data.reading import read_batches
+from otgnet_jax.data.reading import read_table
 from otgnet_jax.tables.columns import find, is_blank, matches, text_array, to_numpy
 from otgnet_jax.tables.dates import DAY
 from otgnet_jax.tables.times import read_times
@@ -26,26 +25,22 @@ _VECTOR = rf"^([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?( +|$)){{{WIDTH}}}$"
 
 
 def read_taobao(clicks: Path, embeddings: Path, recipe: Recipe = RECIPE) -> TemporalGraph:
-    graph, _ = paper_graph(_clicks(clicks), recipe)
-    ids = text_array(graph.node_ids)
-    features = np.zeros((len(ids), WIDTH), np.float32)
-    for part in read_batches(embeddings, ["item_id", "emb"], progress=True):
-        node = find(part.ids("item_id"), ids)
-        wanted = np.flatnonzero((node >= 0) & ~is_blank(part.text("emb")))
-        part = part.take(wanted)
-        text = part.text("emb")
-        part.refuse(~matches(text, _VECTOR), "emb", f"is not {WIDTH} numbers between spaces.")
-        numbers = pc.ascii_split_whitespace(text).flatten().cast(pa.float32())
-        features[node[wanted]] = to_numpy(numbers).reshape(-1, WIDTH)
+    graph, _ = paper_graph([_clicks(clicks)], recipe)
+    features = np.zeros((len(graph.node_ids), WIDTH), np.float32)
+    table = read_table(embeddings, ["item_id", "emb"], progress=True)
+    node = find(table.ids("item_id"), text_array(graph.node_ids))
+    wanted = np.flatnonzero((node >= 0) & ~is_blank(table.text("emb")))
+    table = table.take(wanted)
+    text = table.text("emb")
+    table.refuse(~matches(text, _VECTOR), "emb", f"is not {WIDTH} numbers between spaces.")
+    numbers = pc.ascii_split_whitespace(text).flatten().cast(pa.float32())
+    features[node[wanted]] = to_numpy(numbers).reshape(-1, WIDTH)
     return replace(graph, features=features, feature_recipe="Taobao's item embeddings")
 
 
-def _clicks(path: Path) -> Iterator[Rows]:
-    columns = ["user_id", "item_id", "leaf_cate_id", "reach_time"]
-    for part in read_batches(path, columns, progress=True):
-        times = read_times(part, "reach_time")
-        if len(part) and not times.dated:
-            raise part.error(0, "from here on, not every reach_time reads as YYYYMMDDhhmmss.")
-        yield Rows(
-            part.ids("user_id"), part.ids("item_id"), part.text("leaf_cate_id"), times.values
-        )
+def _clicks(path: Path) -> LogRows:
+    log = read_table(path, ["user_id", "item_id", "leaf_cate_id", "reach_time"], progress=True)
+    times = read_times(log, "reach_time")
+    if len(log) and not times.dated:
+        raise log.error(0, "from here on, not every reach_time reads as YYYYMMDDhhmmss.")
+    return LogRows(log.ids("user_id"), log.ids("item_id"), log.text("leaf_cate_id"), times.values)

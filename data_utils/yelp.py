@@ -6,11 +6,11 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from data_utils.json_lines import read_json_lines
-from data_utils.recipe import Recipe, Rows, paper_graph, with_text_features
+from data_utils.recipe import LogRows, Recipe, paper_graph, with_text_features
 from otgnet_jax.data.build.text import Encoder
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import find, take
+from otgnet_jax.tables.columns import find
 from otgnet_jax.tables.dates import DAY, read_dates
 from otgnet_jax.tables.table import Table
 
@@ -27,7 +27,7 @@ def read_yelp(
     return with_text_features(graph, owner, texts, encoder)
 
 
-def _reviews(businesses: Path, reviews: Path) -> Iterator[Rows]:
+def _reviews(businesses: Path, reviews: Path) -> Iterator[LogRows]:
     parts = list(read_json_lines(businesses, ["business_id", "categories"]))
     if not parts:
         raise InputError(f"{businesses}: the file is empty.")
@@ -38,4 +38,4 @@ def _reviews(businesses: Path, reviews: Path) -> Iterator[Rows]:
         item = part.ids("business_id")
         position = find(item, ids)
         part.refuse(position < 0, "business_id", f"is not in {businesses}.")
-        yield Rows(part.ids("user_id"), item, take(category, position), read_dates(part, "date"))
+        yield LogRows(part.ids("user_id"), item, category.take(position), read_dates(part, "date"))

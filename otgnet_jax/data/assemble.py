@@ -1,22 +1,22 @@
-"""From checked tables to a graph in its one order."""
+"""From checked tables to the fields of a `TemporalGraph`, in its one order."""
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.graph import NO_LABEL, UNLABELLED, Sources, TemporalGraph
-from otgnet_jax.data.nodes import Features, Nodes, first_positions, read_nodes, refuse_total_row
+from otgnet_jax.data.codes import NO_LABEL, UNLABELLED
+from otgnet_jax.data.nodes import Features, NodeTable, first_positions, read_nodes, refuse_total_row
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import (
     as_text,
     find,
     invert,
     sorted_codes,
-    take,
     to_arrow,
     to_numpy,
 )
@@ -29,6 +29,14 @@ NODE_COLUMNS = ("node", "label")
 OPTIONAL_NODE_COLUMNS = ("task", "split")
 
 
+class Sources(NamedTuple):
+    """Where a graph's parts were read from, for messages."""
+
+    edges: str = "the events"
+    nodes: str = "the nodes"
+    features: str = "the features"
+
+
 def assemble(
     edges: Table,
     node_table: Table,
@@ -36,7 +44,7 @@ def assemble(
     *,
     partial: bool = False,
     known: Collection[str] | None = None,
-) -> TemporalGraph:
+) -> dict[str, Any]:
     """Checks the tables against each other. See `load` for `partial` and `known`."""
     if not partial:
         for table in (edges, node_table):
@@ -60,13 +68,12 @@ def assemble(
         lacking += " and is not a node of the earlier data"
     for end, codes in (("src", src), ("dst", dst)):
         if (bad := np.append(unknown, True)[codes]).any():
-            listed = take(nodes.ids, np.flatnonzero(nodes.position >= 0))
+            listed = nodes.ids.take(np.flatnonzero(nodes.position >= 0))
             [twin] = near_misses(cells[end].slice(bad.argmax(), 1), listed)
             hint = f" Is it {listed[twin].as_py()!r}?" if twin >= 0 else ""
             edges.refuse(bad, end, f"{lacking}.{hint}")
-    graph = ordered_graph(nodes, src, dst, times.result(), features)
     sources = Sources(edges.source, node_table.source, (features or node_table).source)
-    return replace(graph, sources=sources, listed=graph.listed if partial else None)
+    return in_order(nodes, src, dst, times.result(), features, partial) | {"sources": sources}
 
 
 def refuse_no_rows(table: Table) -> None:
@@ -74,7 +81,7 @@ def refuse_no_rows(table: Table) -> None:
         raise InputError(f"{table.source}: there are no rows of data.")
 
 
-def with_unlisted(nodes: Nodes, cells: pa.Array) -> Nodes:
+def with_unlisted(nodes: NodeTable, cells: pa.Array) -> NodeTable:
     """Adds the ids in `cells` that have no row, without a label."""
     ids, codes = sorted_codes(pa.concat_arrays([nodes.ids, cells.unique()]))
     check_size("the data", "nodes", len(ids))
@@ -93,9 +100,14 @@ def with_unlisted(nodes: Nodes, cells: pa.Array) -> Nodes:
     )
 
 
-def ordered_graph(
-    nodes: Nodes, src: np.ndarray, dst: np.ndarray, times: Times, features: Features | None
-) -> TemporalGraph:
+def in_order(
+    nodes: NodeTable,
+    src: np.ndarray,
+    dst: np.ndarray,
+    times: Times,
+    features: Features | None,
+    partial: bool = False,
+) -> dict[str, Any]:
     """`src` and `dst` index `nodes`, so comparing them compares ids."""
     count = len(nodes.ids)
     order = sort_order(times.values, src.astype(np.int64) * count + dst)
@@ -103,10 +115,10 @@ def ordered_graph(
     arrival = first_positions(ends, count).astype(np.int64)
     by_arrival = np.argsort(arrival * count + np.arange(count))
     number = invert(by_arrival)
-    ids, position = to_numpy(take(nodes.ids, by_arrival)), nodes.position[by_arrival]
+    ids, position = to_numpy(nodes.ids.take(by_arrival)), nodes.position[by_arrival]
     features = features or Features("features", np.zeros((0, 0), np.float32))
     check_feature_size(features.source, count, features.values.shape[1])
-    return TemporalGraph(
+    return dict(
         node_ids=ids,
         src=number[ends[0::2]],
         dst=number[ends[1::2]],
@@ -117,7 +129,7 @@ def ordered_graph(
         split=nodes.split[by_arrival],
         class_task=nodes.class_task,
         dated=times.dated,
-        listed=position >= 0,
+        listed=position >= 0 if partial else None,
     )
 
 

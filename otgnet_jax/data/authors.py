@@ -1,17 +1,16 @@
 """The processed format of the paper's authors: `NAME.csv` beside `NAME_node.npy`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from otgnet_jax.data.assemble import ordered_graph, refuse_no_rows
+from otgnet_jax.data.assemble import in_order, refuse_no_rows
 from otgnet_jax.data.graph import UNASSIGNED, TemporalGraph
-from otgnet_jax.data.nodes import Features, Nodes, first_positions, refuse_conflicts
+from otgnet_jax.data.nodes import Features, NodeTable, first_positions, refuse_conflicts
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import TEXT, number_array, sorted_codes, take
+from otgnet_jax.tables.columns import TEXT, sorted_codes
 from otgnet_jax.tables.files import COMPRESSED
 from otgnet_jax.tables.limits import check_size
 from otgnet_jax.tables.numbers import read_numbers
@@ -37,20 +36,20 @@ def load_authors(path: Path, classes_per_task: int | None) -> TemporalGraph:
     number = _interleaved(ends["u"], ends["i"])
     label = _interleaved(_whole(table, "label_u", least=0), _whole(table, "label_i", least=0))
     # One row per end of each event, so that both ends are checked against each other.
-    columns = {"node": number_array(number), "label": number_array(label)}
+    columns = {"node": pa.array(number), "label": pa.array(label)}
     if all(name in table for name in _NAMES):
         names = pa.concat_arrays([table.ids(name) for name in _NAMES])
-        columns["name"] = take(names, np.arange(len(names)).reshape(2, -1).T.ravel())
+        columns["name"] = names.take(np.arange(len(names)).reshape(2, -1).T.ravel())
     nodes, node = _read_nodes(
         Table(table.source, columns, table.rows.repeat(2)), number, label, classes_per_task
     )
-    graph = ordered_graph(nodes, node[0::2], node[1::2], read_times(table, "ts"), features)
-    return replace(graph, listed=None)
+    times = read_times(table, "ts")
+    return TemporalGraph(**in_order(nodes, node[0::2], node[1::2], times, features))
 
 
 def _read_nodes(
     ends: Table, number: np.ndarray, label: np.ndarray, classes_per_task: int
-) -> tuple[Nodes, np.ndarray]:
+) -> tuple[NodeTable, np.ndarray]:
     ids, node = sorted_codes(ends.columns["node"].cast(TEXT))
     check_size(ends.source, "nodes", len(ids))
     first = first_positions(node, len(ids))
@@ -65,7 +64,9 @@ def _read_nodes(
     tasks = np.unique(label[first_named] // classes_per_task, return_inverse=True)[1]
     split = np.full(len(ids), UNASSIGNED, np.int8)
     class_names = tuple(names.to_pylist())
-    return Nodes(ids, named[first], class_names, split, tasks.astype(np.int32), number[first]), node
+    return NodeTable(
+        ids, named[first], class_names, split, tasks.astype(np.int32), number[first]
+    ), node
 
 
 def _read_features(path: Path) -> Features:

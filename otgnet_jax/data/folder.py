@@ -10,7 +10,7 @@ import pyarrow as pa
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, Build, TemporalGraph
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import number_array, text_array
+from otgnet_jax.tables.columns import text_array
 from otgnet_jax.tables.files import COMPRESSED, check_unused, staged
 from otgnet_jax.tables.times import Times, time_column
 
@@ -105,4 +105,4 @@ def by_class(labels: np.ndarray, cells: list[str]) -> pa.Array:
 
 
 def coded(codes: np.ndarray, values: pa.Array) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(number_array(codes), values)
+    return pa.DictionaryArray.from_arrays(pa.array(codes), values)

@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-NO_LABEL = -1
-TRAIN, VAL, TEST, UNLABELLED, UNASSIGNED = range(5)
-SPLIT_NAMES = ("train", "val", "test", "unlabelled")
+from otgnet_jax.data.assemble import Sources, assemble
+from otgnet_jax.data.codes import NO_LABEL, SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL
+from otgnet_jax.data.in_memory import array_tables, as_features, frame_tables, pyg_arrays
 
-
-class Sources(NamedTuple):
-    """Where a graph's parts were read from, for messages."""
-
-    edges: str = "the events"
-    nodes: str = "the nodes"
-    features: str = "the features"
+__all__ = ["NO_LABEL", "SPLIT_NAMES", "TEST", "TRAIN", "UNASSIGNED", "UNLABELLED", "VAL"]
+__all__ += ["Build", "Sources", "TemporalGraph"]
 
 
 class Build(NamedTuple):
@@ -84,9 +79,8 @@ class TemporalGraph:
         Without `node_ids`, the nodes are 0, 1, 2 and so on. A label of None, NaN, "" or the
         number -1 marks a node to predict.
         """
-        from otgnet_jax.data.in_memory import from_arrays
-
-        return from_arrays(src, dst, time, labels, features, node_ids, tasks, split, partial)
+        tables = array_tables(src, dst, time, labels, node_ids, tasks, split)
+        return TemporalGraph(**assemble(*tables, as_features(features), partial=partial))
 
     @staticmethod
     def from_frames(
@@ -96,9 +90,7 @@ class TemporalGraph:
 
         `features` is an array with one row per row of `nodes`, or a list of its column names.
         """
-        from otgnet_jax.data.in_memory import from_frames
-
-        return from_frames(edges, nodes, features, partial)
+        return TemporalGraph(**assemble(*frame_tables(edges, nodes, features), partial=partial))
 
     @staticmethod
     def from_pyg(
@@ -109,8 +101,6 @@ class TemporalGraph:
         `labels` and `features` are per node, and default to `data.y` and `data.x`. The options
         are those of `from_arrays`.
         """
-        from otgnet_jax.data.in_memory import pyg_arrays
-
         return TemporalGraph.from_arrays(*pyg_arrays(data, labels, features), **options)
 
     def event_features(self, events: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Graphs from arrays, data frames and PyG objects, through the same checks as files."""
+"""Arrays, data frames and PyG objects as tables, which then get the same checks as files."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,25 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
-from otgnet_jax.data.graph import NO_LABEL, TemporalGraph
+from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS
+from otgnet_jax.data.codes import NO_LABEL
 from otgnet_jax.data.nodes import Features
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import to_numpy
 from otgnet_jax.tables.table import Table, match_columns
 
 
-def from_arrays(
-    src: Any,
-    dst: Any,
-    time: Any,
-    labels: Any,
-    features: Any,
-    node_ids: Any,
-    tasks: Any,
-    split: Any,
-    partial: bool,
-) -> TemporalGraph:
+def array_tables(
+    src: Any, dst: Any, time: Any, labels: Any, node_ids: Any, tasks: Any, split: Any
+) -> tuple[Table, Table]:
     events = {"src": src, "dst": dst, "time": time}
     edges = Table.from_columns("the event arrays", {k: _on_host(v) for k, v in events.items()})
     if labels is None:
@@ -34,18 +26,17 @@ def from_arrays(
     given = {name: _on_host(values) for name, values in columns.items() if values is not None}
     nodes = Table.from_columns("the node arrays", given)
     nodes.columns["label"] = _without_no_label(nodes.columns["label"])
-    return assemble(edges, nodes, _features(features), partial=partial)
+    return edges, nodes
 
 
-def from_frames(edges: Any, nodes: Any, features: Any, partial: bool) -> TemporalGraph:
+def frame_tables(edges: Any, nodes: Any, features: Any) -> tuple[Table, Table, Features | None]:
     if isinstance(features, list | tuple) and features and isinstance(features[0], str):
         columns = frame_table("nodes", nodes, features).columns.values()
         features = np.stack([to_numpy(column) for column in columns], axis=1)
-    return assemble(
+    return (
         frame_table("edges", edges, EDGE_COLUMNS),
         frame_table("nodes", nodes, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS),
-        _features(features),
-        partial=partial,
+        as_features(features),
     )
 
 
@@ -84,7 +75,7 @@ def _on_host(values: Any) -> Any:
     return np.asanyarray(values) if is_device_array else values
 
 
-def _features(values: Any) -> Features | None:
+def as_features(values: Any) -> Features | None:
     return None if values is None else Features.checked("features", _on_host(values))
 
 

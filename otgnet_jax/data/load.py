@@ -1,7 +1,6 @@
 """Loading a data folder, a file in the authors' format, or the demo graph."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -72,6 +71,8 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
     else:
         nodes = read_table(nodes_file, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS)
     edges = read_table(edges_file, EDGE_COLUMNS)
-    graph = assemble(edges, nodes, features, partial=partial, known=known)
-    feature_recipe = recipe.get("features") if features else None
-    return replace(graph, feature_recipe=feature_recipe, build=read_build(folder))
+    return TemporalGraph(
+        **assemble(edges, nodes, features, partial=partial, known=known),
+        feature_recipe=recipe.get("features") if features else None,
+        build=read_build(folder),
+    )

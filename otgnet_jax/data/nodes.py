@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL
+from otgnet_jax.data.codes import NO_LABEL, TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find, is_blank, matches, sorted_codes, text_array
 from otgnet_jax.tables.limits import check_feature_size, check_size
@@ -26,7 +26,7 @@ _BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Nodes:
+class NodeTable:
     ids: pa.Array  # distinct, and sorted as text
     labels: np.ndarray
     class_names: tuple[str, ...]
@@ -83,7 +83,7 @@ class Features:
         return result
 
 
-def read_nodes(table: Table, key: str = "node", features: Features | None = None) -> Nodes:
+def read_nodes(table: Table, key: str = "node", features: Features | None = None) -> NodeTable:
     """A node may have several rows if they agree."""
     if features is not None and len(features.values) != len(table):
         raise InputError(
@@ -106,7 +106,7 @@ def read_nodes(table: Table, key: str = "node", features: Features | None = None
         differs = (features.values[again] != features.values[first[node[again]]]).any(axis=1)
         table.take(again).refuse(differs, key, "is listed twice, with different features.")
     class_task = _read_tasks(table, labels, len(class_names))
-    return Nodes(ids, labels[first], class_names, split[first], class_task, first)
+    return NodeTable(ids, labels[first], class_names, split[first], class_task, first)
 
 
 def read_labels(table: Table) -> tuple[tuple[str, ...], np.ndarray]:

@@ -8,12 +8,13 @@ the kin of its sibling and differs only in being active for a short while.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from otgnet_jax.data.assemble import ordered_graph
+from otgnet_jax.data.assemble import in_order
 from otgnet_jax.data.graph import NO_LABEL, UNASSIGNED, UNLABELLED, TemporalGraph
-from otgnet_jax.data.nodes import Features, Nodes
+from otgnet_jax.data.nodes import Features, NodeTable
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import TEXT, number_array, sorted_codes
+from otgnet_jax.tables.columns import TEXT, sorted_codes
 from otgnet_jax.tables.limits import check_feature_size, check_size
 from otgnet_jax.tables.times import Times
 
@@ -70,10 +71,10 @@ def synthesize(
     rank = np.append(np.arange(wired) - crowd.class_start[crowd.label], np.zeros(nodes - wired))
     shown = (rank == 0) | (np.ceil((rank + 1) * labelled) > np.ceil(rank * labelled))
     # Ids are shuffled, so that they say nothing of the class.
-    ids, place = sorted_codes(number_array(rng.permutation(nodes)).cast(TEXT))
+    ids, place = sorted_codes(pa.array(rng.permutation(nodes)).cast(TEXT))
     by_id = np.argsort(place)
     digits = len(str(classes - 1))
-    table = Nodes(
+    table = NodeTable(
         ids=ids,
         labels=np.where(shown, label, NO_LABEL).astype(np.int32)[by_id],
         class_names=tuple(f"class_{number:0{digits}}" for number in range(classes)),
@@ -82,9 +83,9 @@ def synthesize(
         position=by_id,
     )
     kin = Features("synth", crowd.kin[label][:, None])
-    graph = ordered_graph(table, place[src], place[dst], Times(time, False), kin)
+    graph = TemporalGraph(**in_order(table, place[src], place[dst], Times(time, False), kin))
     values = _draw_features(rng, graph.features[:, 0].astype(np.int32), features)
-    return replace(graph, features=values, listed=None)
+    return replace(graph, features=values)
 
 
 def _check_range(option: str, value: float, least: float, most: float = np.inf) -> None:

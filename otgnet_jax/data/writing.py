@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.tables.columns import as_text, content, literal, text_array, to_arrow
+from otgnet_jax.tables.columns import as_text, literal, text_array, to_arrow
 from otgnet_jax.tables.files import staged
 
 _FORMULA_START = r"[=+\-@\t\r]"
@@ -31,7 +31,7 @@ def write_table(path: str | Path, columns: Mapping[str, Any], *, overwrite: bool
 
 
 def unguard(text: pa.Array) -> pa.Array:
-    if b"'" not in content(text):
+    if not pc.any(pc.starts_with(text, "'")).as_py():
         return text
     return pc.replace_substring_regex(text, f"^'('*{_FORMULA_START})", r"\1")
 
@@ -52,6 +52,8 @@ def _escaped(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), quoted, text)
 
 
-def _lines(columns: list[pa.Array]) -> bytes:
+def _lines(columns: list[pa.Array]) -> pa.Buffer:
     rows = pc.binary_join_element_wise(*map(as_text, columns), literal(","))
-    return content(pc.binary_join_element_wise(rows, literal(""), literal("\n")))
+    lines = pa.concat_arrays([rows, text_array([""])])
+    together = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    return pc.binary_join(together, literal("\n"))[0].as_buffer()

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.limits import check_size
 
 _CODECS = {".gz": "gzip", ".zst": "zstd"}
 COMPRESSED = (*_CODECS, ".bz2")
@@ -31,6 +32,20 @@ def open_bytes(path: Path, progress: bool = False, unpack: bool = True) -> Itera
     except (OSError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read: {cause}.") from error
+
+
+def read_text(path: Path, progress: bool = False) -> bytes:
+    """The whole file as UTF-8 that ends with a line end."""
+    blocks, lines = [], 0
+    with open_bytes(path, progress) as stream:
+        while block := stream.read(1 << 24):
+            blocks.append(block)
+            lines += block.count(b"\n")
+            check_size(path, "rows", lines - 1)
+    try:
+        return b"".join([*blocks, b"\n"]).decode("utf-8-sig").encode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: the text is not UTF-8. Save it as CSV (UTF-8).") from error
 
 
 def _with_bar(path: Path) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otgnet_jax.tables.columns import content, is_blank, matches, to_numpy
+from otgnet_jax.tables.columns import is_blank, matches, to_numpy
 from otgnet_jax.tables.table import Table
 
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
@@ -22,8 +22,8 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         return to_numpy(column).astype(np.int64)
     text = table.text(name)
     table.refuse(is_blank(text), name, "is empty.")
-    marks = content(text).translate(None, b"0123456789-")
-    if not marks and (whole := _cast(text, pa.int64())) is not None:
+    digits = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py()  # Arrow also takes hex
+    if digits and (whole := _cast(text, pa.int64())) is not None:
         return whole
     # Where semicolons separate the cells, a point may well mark thousands.
     if table.separator == ";" or (values := _cast(text, pa.float64())) is None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import as_text, is_blank, take, tidy, to_arrow, to_numpy
+from otgnet_jax.tables.columns import as_text, is_blank, tidy, to_arrow, to_numpy
 from otgnet_jax.tables.limits import check_size
 
 
@@ -54,7 +54,7 @@ class Table:
         return name in self.columns
 
     def take(self, positions: np.ndarray) -> "Table":
-        columns = {name: take(column, positions) for name, column in self.columns.items()}
+        columns = {name: column.take(positions) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[positions])
 
     def cell(self, name: str, position: int | np.integer) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import matches, number_array, text_array
+from otgnet_jax.tables.columns import matches, text_array
 from otgnet_jax.tables.dates import DAY, SECOND, decode_compact, read_dates
 from otgnet_jax.tables.numbers import LOOKS_NUMERIC, read_numbers
 from otgnet_jax.tables.table import Table
@@ -64,12 +64,12 @@ def parse_times(
 def time_column(times: Times) -> pa.Array:
     """For writing: dates go out in ISO form, with no more digits than they need."""
     if not times.dated:
-        return number_array(times.values)
+        return pa.array(times.values)
     if (times.values % SECOND).any():
-        return number_array(times.values).cast(pa.timestamp("ns"))
+        return pa.array(times.values).cast(pa.timestamp("ns"))
     if (times.values % DAY).any():
-        return number_array(times.values // SECOND).cast(pa.timestamp("s"))
-    return number_array((times.values // DAY).astype(np.int32)).cast(pa.date32())
+        return pa.array(times.values // SECOND).cast(pa.timestamp("s"))
+    return pa.array((times.values // DAY).astype(np.int32)).cast(pa.date32())
 
 
 def spelt(times: Times) -> list[str]:

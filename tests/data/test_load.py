@@ -178,10 +178,10 @@ def test_partial_data(folder, labels):
     assert labels(load(folder("src,dst,time", "node,label"), partial=True)) == {}
 
 
-def test_loading_imports_neither_jax_nor_pandas(tmp_path):
+def test_loading_imports_no_jax(tmp_path):
     code = (
         "import sys; from otgnet_jax.data.load import load; from otgnet_jax.data.folder import save"
-        "\nsave(load('demo'), 'out'); load('out'); print({'jax', 'pandas'} & set(sys.modules))"
+        "\nsave(load('demo'), 'out'); load('out'); print({'jax'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"set()"
 

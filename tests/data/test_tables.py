@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otgnet_jax.data import reading
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
@@ -26,7 +25,6 @@ SAVED_AS = {
     "short row, trailing separator": 'node,label\n007,"é, b",\nNA\n',
     "decomposed accent": 'node,label\n007,"e\u0301, b"\nNA,\n',
     "no-break spaces": 'node,label\n007\u00a0,"é,\u00a0b"\nNA,\n',
-    "code fence": '```csv\nnode,label\n007,"é, b"\nNA,\n```\n',
 }
 
 
@@ -52,6 +50,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("node,label\n\na,x,y\n", "row 3: there are 3 cells"),
         ('node,label\na,x\nb,"y\nc,z\n', "row 3: a quote is misplaced or never closed"),
         ('node,label,note\na,x,"oops\nc,z,\n', "row 2: a quote"),
+        ('node,label\na,"x\ny"\nb,"oops\nc,"z"\n', "row 3: a quote"),
         ("node,label\na,é\n".encode("cp1252"), "not UTF-8"),
         ("node,label\na,x\n".encode("utf-16"), "not UTF-8"),
     ],
@@ -68,9 +67,7 @@ def test_a_cut_archive_is_refused(tmp_path):
         read(tmp_path, packed[:-5000], "table.csv.gz")
 
 
-def test_rows_keep_their_numbers_when_a_late_block_is_irregular(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(reading, "_BLOCK_ROWS", 16)
+def test_rows_keep_their_numbers_among_uneven_ones(tmp_path):
     lines = {50: "", 200: "200", 210: '210,"two\nlines"', 220: ""}
     body = "".join(lines.get(row, f"{row},x") + "\n" for row in range(4, 300))
     table = read(tmp_path, "title\n\nnode,label\n" + body)

@@ -20,7 +20,7 @@ from otgnet_jax.data.build.text import encode
 from otgnet_jax.data.folder import by_class, node_columns, write_edges
 from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.data.in_memory import frame_table
-from otgnet_jax.data.nodes import Nodes, as_seen, read_nodes, refuse_conflicts, refuse_total_row
+from otgnet_jax.data.nodes import NodeTable, as_seen, read_nodes, refuse_conflicts, refuse_total_row
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
@@ -187,14 +187,14 @@ def _texts(table: Table, names: list[str]) -> pa.Array | None:
     return pc.binary_join_element_wise(*map(table.text, names), literal(" "))
 
 
-def _per_node(cells: pa.Array, nodes: Nodes, chosen: np.ndarray) -> pa.Array:
+def _per_node(cells: pa.Array, nodes: NodeTable, chosen: np.ndarray) -> pa.Array:
     """A column of the item table for the chosen nodes; empty for one without a row."""
     return take(pa.concat_arrays([text_array([""]), cells]), nodes.position[chosen] + 1)
 
 
 def _coded(
-    rows: Table, times: Times, table: Table, listed: Nodes, past: History
-) -> tuple[Nodes, pa.Array, Log]:
+    rows: Table, times: Times, table: Table, listed: NodeTable, past: History
+) -> tuple[NodeTable, pa.Array, Log]:
     """All items so far, all users in the log and its history, and that log as numbers."""
     with ThreadPoolExecutor(1) as pool:
         users = pool.submit(lambda: sorted_codes(pa.concat_arrays([past.user, rows.ids("user")])))
@@ -217,7 +217,7 @@ def _coded(
     return nodes, user_ids, log
 
 
-def _refuse_respelt(table: Table, listed: Nodes, past: History) -> None:
+def _refuse_respelt(table: Table, listed: NodeTable, past: History) -> None:
     earlier = {as_seen(name): name for name in past.labels.unique().to_pylist()}
     for name in listed.class_names:
         if (before := earlier.get(as_seen(name), name)) != name:
@@ -225,7 +225,7 @@ def _refuse_respelt(table: Table, listed: Nodes, past: History) -> None:
             table.refuse(table.strings("label") == name, "label", cause)
 
 
-def _merge_labels(nodes: Nodes, past: History) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+def _merge_labels(nodes: NodeTable, past: History) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """Each item's latest label, whether it was known, and whether its label has changed.
 
     An empty label does not erase a known one.

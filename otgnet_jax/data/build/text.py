@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import content, find, is_blank, text_array, to_numpy
+from otgnet_jax.tables.columns import find, is_ascii, is_blank, text_array, to_numpy
 from otgnet_jax.tables.files import COMPRESSED, open_bytes
 from otgnet_jax.tables.limits import check_size
 
@@ -130,7 +130,7 @@ def encode(encoder: Encoder, texts: pa.Array) -> np.ndarray:
 def count_words(texts: pa.Array) -> tuple[pa.Array, sparse.csr_array]:
     """The distinct words in lower case, and how often each text has each."""
     texts = pc.utf8_lower(texts)
-    if not content(texts).isascii():  # these scripts put no spaces between words
+    if not is_ascii(texts):  # these scripts put no spaces between words
         texts = pc.replace_substring_regex(texts, r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 ")
     # Splitting at spaces is fast, and leaves the slow pattern only the distinct pieces.
     pieces, in_text = _count(pc.utf8_split_whitespace(texts))
