@@ -4,7 +4,7 @@ from otgnet_jax.influence.curvature import Curvature, hvp, inverse_hvp
 from otgnet_jax.influence.examples import Batches, shard
 from otgnet_jax.influence.model import ModelLoss
 from otgnet_jax.influence.scoring import Scores, scores, scores_along, self_influence, top_k
-from otgnet_jax.influence.solution import Settings, Solution, SolveError, Status
+from otgnet_jax.influence.solution import Solution, SolveError, SolverSettings, Status
 from otgnet_jax.influence.solvers import solve
 from otgnet_jax.influence.spectrum import Spectrum, estimate_spectrum
 
@@ -13,9 +13,9 @@ __all__ = [
     "Curvature",
     "ModelLoss",
     "Scores",
-    "Settings",
     "Solution",
     "SolveError",
+    "SolverSettings",
     "Spectrum",
     "Status",
     "estimate_spectrum",

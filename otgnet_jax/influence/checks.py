@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
+from optax import tree
 
 from otgnet_jax.influence import trees
 from otgnet_jax.influence.chunks import Chunk, on_devices
-from otgnet_jax.influence.model import Model
+from otgnet_jax.influence.model import Objective
 
 _PROBE_ROWS = 8
 
@@ -25,7 +26,7 @@ _COUPLED = (
 )
 
 
-def checked(chunk: Chunk, model: Model) -> Chunk:
+def checked(chunk: Chunk, model: Objective) -> Chunk:
     """Raise if the loss is unfit. Under `jit`, where that cannot be done, results become NaN."""
     faults = _probe(chunk, model)
     if trees.is_traced(faults):
@@ -40,13 +41,13 @@ def checked(chunk: Chunk, model: Model) -> Chunk:
 
 
 @on_devices()
-def _probe(chunk: Chunk, model: Model) -> Bool[Array, "2"]:
+def _probe(chunk: Chunk, model: Objective) -> Bool[Array, "2"]:
     """Whether the loss is random, and whether it is coupled, on rows spread over the data."""
     real_so_far = jnp.cumsum(chunk.row_weights() > 0)
     ranks = (jnp.linspace(0, 1, _PROBE_ROWS) * (real_so_far[-1] - 1)).astype(int)
     rows = jnp.searchsorted(real_so_far, ranks + 1, method="compare_all")
     # At a perfect fit every loss is about zero, with or without dropout. Halfway there it is not.
-    params = trees.scaled(0.5, model.free)
+    params = tree.scale(0.5, model.free)
 
     def losses(rows: Array) -> Array:
         return model.losses(params, trees.take(chunk.data, rows))

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, PyTree
+from optax import tree
 
 from otgnet_jax.influence import trees
-from otgnet_jax.influence.model import Model
+from otgnet_jax.influence.model import Objective
 
 _ACTIVATION_BYTES = 2**27
 _MAX_BATCH_SIZE = 4096
@@ -51,7 +52,7 @@ class Chunk:
         )
         if self.weights is not None:
             real = trees.take(self.data, jnp.argmax(self.weights))
-            data = jax.vmap(lambda weight, row: trees.where(weight > 0, row, real))(weights, data)
+            data = jax.vmap(lambda weight, row: tree.where(weight > 0, row, real))(weights, data)
         return data, weights
 
     def draw(self, key: Array, size: int) -> PyTree:
@@ -84,7 +85,7 @@ def on_devices(*static_names: str) -> Callable[[Callable], Callable]:
     return decorate
 
 
-def batching(chunk: Chunk, model: Model, copies: int = 1) -> tuple[int, int]:
+def batching(chunk: Chunk, model: Objective, copies: int = 1) -> tuple[int, int]:
     """The number and size of batches. `copies` vectors go through the model at once."""
     limit = chunk.batch_size
     if limit is None:
@@ -94,8 +95,8 @@ def batching(chunk: Chunk, model: Model, copies: int = 1) -> tuple[int, int]:
     return count, -(-chunk.rows // count)
 
 
-def _activation_bytes(chunk: Chunk, model: Model, rows: int) -> int:
-    def saved_for_backward(chunk: Chunk, model: Model) -> PyTree:
+def _activation_bytes(chunk: Chunk, model: Objective, rows: int) -> int:
+    def saved_for_backward(chunk: Chunk, model: Objective) -> PyTree:
         batch = trees.take(chunk.data, jnp.zeros(rows, int))
         return jax.vjp(lambda free: model.losses(free, batch), model.free)[1]
 
@@ -113,9 +114,9 @@ def sum_batches(
         start = jnp.minimum(index * size, chunk.rows - size)  # the last batch overlaps
         batch, weights = chunk.batch(start, size)
         fresh = start + jnp.arange(size) >= index * size
-        return trees.add(total, term(batch, weights * fresh))
+        return tree.add(total, term(batch, weights * fresh))
 
-    return chunk.summed_over_devices(jax.lax.fori_loop(0, count, add, trees.zeros_like(like)))
+    return chunk.summed_over_devices(jax.lax.fori_loop(0, count, add, tree.zeros_like(like)))
 
 
 def map_batches(chunk: Chunk, plan: tuple[int, int], function: Callable[[PyTree], Array]) -> Array:

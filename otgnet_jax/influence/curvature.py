@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 from jaxtyping import Array, ArrayLike, PyTree
+from optax import tree
 
-from otgnet_jax.influence import products, trees
+from otgnet_jax.influence import products
 from otgnet_jax.influence.chunks import Chunk, on_devices
 from otgnet_jax.influence.examples import Batches, Examples
 from otgnet_jax.influence.iterations import Sampler
-from otgnet_jax.influence.model import Loss, Model, ModelLoss, Select, make_model
-from otgnet_jax.influence.solution import Settings, Solution, raise_on_failure
+from otgnet_jax.influence.model import Loss, ModelLoss, Objective, Select, make_model
+from otgnet_jax.influence.solution import Solution, SolverSettings, raise_on_failure
 from otgnet_jax.influence.solvers import solve_system, spectrum_for
 from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
 
@@ -38,7 +39,7 @@ class Curvature:
         seed: fixes the subsample and stochastic LiSSA's draws.
         check: test that the loss is deterministic and keeps examples apart.
         throw: raise `SolveError` if a solve fails.
-        **settings: the fields of `Settings`, such as `solver`, `damping` and `tol`.
+        **settings: the fields of `SolverSettings`, such as `solver`, `damping` and `tol`.
     """
 
     def __init__(
@@ -67,7 +68,9 @@ class Curvature:
             raise ValueError("Gauss-Newton needs the loss as ModelLoss(outputs, criterion).")
         if sample_size < 1:
             raise ValueError(f"sample_size must be at least 1, not {sample_size}.")
-        self.settings = Settings.from_options(settings, Curvature.__init__.__kwdefaults__ or ())
+        self.settings = SolverSettings.from_options(
+            settings, Curvature.__init__.__kwdefaults__ or ()
+        )
         self.kind, self.sample_size, self.seed = curvature, sample_size, seed
         self.check, self.throw = check, throw
         self.model = make_model(loss, params, context, select)
@@ -146,20 +149,20 @@ def hvp(
     curvature = Curvature(loss, params, data, **options)
     vector = curvature.model.tangent(vector, "vector")
     product, damping = curvature.product(vector), curvature.settings.damping
-    return product if damping is None else trees.add(product, vector, damping)
+    return product if damping is None else tree.add_scale(product, damping, vector)
 
 
 def inverse_hvp(
     loss: Loss, params: PyTree, data: PyTree | Batches, vector: PyTree, **options: Any
 ) -> Solution:
-    """Solve (H + damping·I) x = vector. For `options`, see `Curvature` and `Settings`."""
+    """Solve (H + damping·I) x = vector. For `options`, see `Curvature` and `SolverSettings`."""
     curvature = Curvature(loss, params, data, **options)
     return curvature.solve(curvature.model.tangent(vector, "vector"))
 
 
 @on_devices("kind")
 def _chunk_spectrum(
-    chunk: Chunk, model: Model, settings: Settings, *, kind: str
+    chunk: Chunk, model: Objective, settings: SolverSettings, *, kind: str
 ) -> Spectrum | None:
     copies = _copies(model.free, settings, stacked=False)
     return spectrum_for(products.mean_operator(chunk, model, kind, copies), model.free, settings)
@@ -168,9 +171,9 @@ def _chunk_spectrum(
 @on_devices("kind", "sample_size", "stacked")
 def _chunk_solve(
     chunk: Chunk,
-    model: Model,
+    model: Objective,
     vector: PyTree,
-    settings: Settings,
+    settings: SolverSettings,
     spectrum: Spectrum | None,
     least_damping: Array,
     seed: Array,
@@ -187,7 +190,7 @@ def _chunk_solve(
     return solve_system(matvec, vector, settings, spectrum, sampler, least_damping, stacked)
 
 
-def _copies(vector: PyTree, settings: Settings, stacked: bool) -> int:
+def _copies(vector: PyTree, settings: SolverSettings, stacked: bool) -> int:
     """How many vectors go through the model at once."""
     rows = len(jax.tree.leaves(vector)[0]) if stacked else 1
     return max(rows, DENSE_COLUMNS) if settings.solver == "exact" else rows

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PyTree
+from optax import tree
 
 from otgnet_jax.influence import checks, trees
 from otgnet_jax.influence.chunks import Chunk
-from otgnet_jax.influence.model import Model
+from otgnet_jax.influence.model import Objective
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Examples:
         self._first_batch: list[bytes] | None = None
         self._reordered = False
 
-    def check_loss(self, model: Model) -> None:
+    def check_loss(self, model: Objective) -> None:
         # A whole pass, so that a source which this uses up is noticed in the next.
         largest = max((chunk for chunk, _ in self), key=lambda chunk: chunk.rows)
         chunk = checks.checked(largest, model)
@@ -132,11 +133,11 @@ class Examples:
             return function(self.whole)
         total, count = None, 0
         for chunk, _ in self:
-            part = trees.scaled(chunk.rows, function(chunk))
-            total = part if total is None else trees.add(total, part)
+            part = tree.scale(chunk.rows, function(chunk))
+            total = part if total is None else tree.add(total, part)
             count += chunk.rows
             jax.block_until_ready(total)  # or batches pile up faster than they are used
-        return trees.scaled(1 / count, total)
+        return tree.scale(1 / count, total)
 
     def subsample(self, size: int, seed: int) -> "Examples":
         """`size` examples drawn without replacement, as arrays. Padding is never drawn."""

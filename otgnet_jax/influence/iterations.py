@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from optax import tree
 
-from otgnet_jax.influence import trees
 from otgnet_jax.influence.spectrum import Matvec, Spectrum
 
 
-class State(NamedTuple):
+class Iterate(NamedTuple):
     x: PyTree
     r: PyTree  # b − A x
     residual: Float[Array, ""]  # ‖r‖
@@ -23,7 +23,7 @@ class State(NamedTuple):
 
 class Iteration(NamedTuple):
     memory: Callable[[PyTree], Any]  # from b
-    step: Callable[[PyTree, State], State]  # from b and the last state
+    step: Callable[[PyTree, Iterate], Iterate]  # from b and the last state
     tracks_true_residual: bool = True
 
 
@@ -38,19 +38,19 @@ class Sampler(NamedTuple):
 def _refinement(operator: Matvec, correction: Matvec) -> Iteration:
     """x ← x + correction(b − A x). While this converges, its residual never rises."""
 
-    def step(b: PyTree, state: State) -> State:
-        x = trees.add(state.x, correction(state.r))
-        r = trees.add(b, operator(x), -1.0)
-        residual, lowest = trees.norm(r), state.memory
+    def step(b: PyTree, state: Iterate) -> Iterate:
+        x = tree.add(state.x, correction(state.r))
+        r = tree.sub(b, operator(x))
+        residual, lowest = tree.norm(r), state.memory
         rising = residual > 1.05 * lowest + 1e3 * jnp.finfo(residual.dtype).eps
-        return State(x, r, residual, state.steps + 1, rising, jnp.minimum(lowest, residual))
+        return Iterate(x, r, residual, state.steps + 1, rising, jnp.minimum(lowest, residual))
 
-    return Iteration(trees.norm, step)
+    return Iteration(tree.norm, step)
 
 
 def lissa(operator: Matvec, scale: ArrayLike) -> Iteration:
     """The Neumann series A⁻¹b = Σ (I − A/scale)ᵏ b/scale, one term a step."""
-    return _refinement(operator, lambda r: trees.scaled(1 / scale, r))
+    return _refinement(operator, lambda r: tree.scale(1 / scale, r))
 
 
 def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration:
@@ -68,25 +68,29 @@ def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration
 
 
 def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
-    def step(_: PyTree, state: State) -> State:
+    def step(_: PyTree, state: Iterate) -> Iterate:
         direction, squared_length, steepest = state.memory
         product = operator(direction)
-        curvature = trees.vdot(direction, product)
+        curvature = tree.vdot(direction, product)
         bend = curvature / squared_length
         steepest = jnp.maximum(steepest, jnp.abs(bend))
         # Along a flat direction the step would be unbounded.
         flat = 1e-3 * jnp.finfo(bend.dtype).eps * steepest
         broken = (bend if require_definite else jnp.abs(bend)) <= flat
         stride = jnp.where(broken, 0, state.residual**2 / curvature)
-        r = trees.add(state.r, product, -stride)
-        residual = trees.norm(r)
+        r = tree.add_scale(state.r, -stride, product)
+        residual = tree.norm(r)
         kept = (residual / state.residual) ** 2
-        memory = trees.add(r, direction, kept), residual**2 + kept**2 * squared_length, steepest
-        x = trees.add(state.x, direction, stride)
-        return State(x, r, residual, state.steps + 1, broken, memory)
+        memory = (
+            tree.add_scale(r, kept, direction),
+            residual**2 + kept**2 * squared_length,
+            steepest,
+        )
+        x = tree.add_scale(state.x, stride, direction)
+        return Iterate(x, r, residual, state.steps + 1, broken, memory)
 
     def memory(b: PyTree) -> tuple[PyTree, Array, Array]:
-        return b, trees.vdot(b, b), jnp.zeros((), trees.dtype(b))
+        return b, tree.vdot(b, b), jnp.zeros((), tree.dtype(b))
 
     return Iteration(memory, step, tracks_true_residual=False)
 
@@ -99,25 +103,25 @@ def stochastic_lissa(
     One long recursion stalls at its sampling noise. Here the noise shrinks with the residual.
     """
 
-    def step(b: PyTree, state: State) -> State:
+    def step(b: PyTree, state: Iterate) -> Iterate:
         scale = state.memory
         end = jnp.minimum(state.steps + sampler.steps_per_round, max_steps)
 
         def recurse(offset: Array, move: PyTree) -> PyTree:
             index = state.steps + offset
             product = sampler.matvec(jax.random.fold_in(sampler.key, index), move)
-            rest = trees.add(trees.add(state.r, product, -1.0), move, -damping)
-            return trees.add(move, rest, (index < end) / scale)
+            rest = tree.add_scale(tree.sub(state.r, product), -damping, move)
+            return tree.add_scale(move, (index < end) / scale, rest)
 
-        move = jax.lax.fori_loop(0, sampler.steps_per_round, recurse, trees.zeros_like(b))
-        x = trees.add(state.x, move)
-        r = trees.add(b, operator(x), -1.0)
-        before, after = trees.vdot(move, state.r), trees.vdot(move, r)
+        move = jax.lax.fori_loop(0, sampler.steps_per_round, recurse, tree.zeros_like(b))
+        x = tree.add(state.x, move)
+        r = tree.sub(b, operator(x))
+        before, after = tree.vdot(move, state.r), tree.vdot(move, r)
         # A round that does not lower ½ xᵀA x − bᵀx was too noisy: drop it and take smaller steps.
         helped = (before + after > 0) & jnp.isfinite(after)
-        x, r = trees.where(helped, (x, r), (state.x, state.r))
+        x, r = tree.where(helped, (x, r), (state.x, state.r))
         indefinite = helped & (after >= before)
-        residual = jnp.where(jnp.isfinite(scale), trees.norm(r), jnp.nan)
-        return State(x, r, residual, end, indefinite, jnp.where(helped, scale, 2 * scale))
+        residual = jnp.where(jnp.isfinite(scale), tree.norm(r), jnp.nan)
+        return Iterate(x, r, residual, end, indefinite, jnp.where(helped, scale, 2 * scale))
 
-    return Iteration(lambda b: jnp.asarray(scale, trees.dtype(b)), step)
+    return Iteration(lambda b: jnp.asarray(scale, tree.dtype(b)), step)

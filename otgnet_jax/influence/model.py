@@ -30,7 +30,7 @@ class ModelLoss:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Model:
+class Objective:
     """`free` and `frozen` have the parameters' structure, each with None where the other counts."""
 
     free: PyTree
@@ -76,8 +76,8 @@ class Model:
             raise ValueError(f"{name} must have the structure of params: {error}") from None
 
 
-def make_model(loss: Loss, params: PyTree, context: PyTree, select: Select) -> Model:
-    """Split the parameters. Those narrower than float32 are widened."""
+def make_model(loss: Loss, params: PyTree, context: PyTree, select: Select) -> Objective:
+    """Split the parameters. The free ones get one type, float32 or wider."""
     chosen = _chosen(params, select)
 
     def free(leaf: Any, wanted: bool) -> Array | None:
@@ -89,8 +89,10 @@ def make_model(loss: Loss, params: PyTree, context: PyTree, select: Select) -> M
     free_params = jax.tree.map(free, params, chosen)
     if not jax.tree.leaves(free_params):
         raise ValueError("No floating-point parameter is selected. Check params and select.")
+    dtype = jnp.result_type(*jax.tree.leaves(free_params))
+    free_params = jax.tree.map(lambda leaf: _as_array(leaf, dtype), free_params)
     frozen = _map_slots(lambda taken, leaf: leaf if taken is None else None, free_params, params)
-    return Model(free_params, frozen, context, loss)
+    return Objective(free_params, frozen, context, loss)
 
 
 def _chosen(params: PyTree, select: Select) -> PyTree:

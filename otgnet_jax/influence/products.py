@@ -3,14 +3,15 @@
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
+from optax import tree
 
 from otgnet_jax.influence import trees
 from otgnet_jax.influence.chunks import Chunk, batching, map_batches, on_devices, sum_batches
-from otgnet_jax.influence.model import Model, ModelLoss
+from otgnet_jax.influence.model import ModelLoss, Objective
 from otgnet_jax.influence.spectrum import Matvec
 
 
-def batch_operator(model: Model, curvature: str, batch: PyTree, weights: Array) -> Matvec:
+def batch_operator(model: Objective, curvature: str, batch: PyTree, weights: Array) -> Matvec:
     """Products with the curvature of Σ weights · losses.
 
     Whatever does not depend on the vector is computed here, once, and not in each product.
@@ -29,7 +30,7 @@ def batch_operator(model: Model, curvature: str, batch: PyTree, weights: Array) 
     return lambda vector: pull(bend(push(vector)))[0]
 
 
-def mean_operator(chunk: Chunk, model: Model, curvature: str, copies: int = 1) -> Matvec:
+def mean_operator(chunk: Chunk, model: Objective, curvature: str, copies: int = 1) -> Matvec:
     """Products with the curvature of the chunk's mean loss."""
     plan, total = batching(chunk, model, copies), chunk.total_weight()
     if plan[0] == 1:
@@ -47,7 +48,7 @@ def mean_operator(chunk: Chunk, model: Model, curvature: str, copies: int = 1) -
 
 
 def sampled_product(
-    chunk: Chunk, model: Model, curvature: str, size: int, key: Array, vector: PyTree
+    chunk: Chunk, model: Objective, curvature: str, size: int, key: Array, vector: PyTree
 ) -> PyTree:
     """An unbiased estimate of the mean product, from `size` rows on each device."""
     share = chunk.row_weights().sum() / chunk.total_weight()
@@ -57,13 +58,13 @@ def sampled_product(
 
 @on_devices("curvature", "copies")
 def mean_product(
-    chunk: Chunk, model: Model, vector: PyTree, *, curvature: str, copies: int = 1
+    chunk: Chunk, model: Objective, vector: PyTree, *, curvature: str, copies: int = 1
 ) -> PyTree:
     return mean_operator(chunk, model, curvature, copies)(vector)
 
 
 @on_devices()
-def mean_gradient(chunk: Chunk, model: Model) -> PyTree:
+def mean_gradient(chunk: Chunk, model: Objective) -> PyTree:
     total = chunk.total_weight()
 
     def term(batch: PyTree, weights: Array) -> PyTree:
@@ -90,20 +91,20 @@ def block(chunk: Chunk, start: Array, *, length: int) -> tuple[PyTree, Float[Arr
 
 
 @jax.jit
-def example_gradients(model: Model, batch: PyTree, weights: Array) -> PyTree:
+def example_gradients(model: Objective, batch: PyTree, weights: Array) -> PyTree:
     """One gradient per row, stacked. Padding gives 0."""
 
     def gradient(row: PyTree, weight: Array) -> PyTree:
         alone = trees.take(row, None)
         gradient = jax.grad(lambda free: model.losses(free, alone)[0])(model.free)
-        return trees.where(weight == 0, trees.zeros_like(gradient), gradient)
+        return tree.where(weight == 0, tree.zeros_like(gradient), gradient)
 
     return jax.vmap(gradient)(batch, weights)
 
 
 @on_devices("stacked")
 def slopes(
-    chunk: Chunk, model: Model, direction: PyTree, *, stacked: bool = False
+    chunk: Chunk, model: Objective, direction: PyTree, *, stacked: bool = False
 ) -> Float[Array, "*directions rows"]:
     """direction · ∇loss_i for every row, in forward mode: no gradient is ever formed."""
 

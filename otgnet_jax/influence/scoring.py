@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
+from optax import tree
 
 from otgnet_jax.influence import products, trees
 from otgnet_jax.influence.curvature import Curvature
 from otgnet_jax.influence.examples import Batches, Examples
-from otgnet_jax.influence.model import Loss, Model
+from otgnet_jax.influence.model import Loss, Objective
 from otgnet_jax.influence.solution import Solution, SolveError
 
 _BLOCK_VALUES = 2**24  # in one block's stack of gradients or of scores
@@ -56,7 +57,7 @@ def scores(
 
     L is the mean of `target_loss` (default: `loss`) over the target's examples. With `per_target`,
     each of them is a target of its own and gets a row. Leaving example i out of n raises L by
-    about its score over n. For `options`, see `Curvature` and `Settings`.
+    about its score over n. For `options`, see `Curvature` and `SolverSettings`.
     """
     curvature = Curvature(loss, params, train, **options)
     model, targets = _targets(curvature, target, target_loss, target_weights)
@@ -116,7 +117,7 @@ def self_influence(loss: Loss, params: PyTree, train: PyTree | Batches, **option
     """
     curvature = Curvature(loss, params, train, **options)
     values, ids, summary = _solve_each(
-        curvature, curvature.model, curvature.examples, jax.vmap(trees.vdot)
+        curvature, curvature.model, curvature.examples, jax.vmap(tree.vdot)
     )
     return Scores(values, ids, *summary)
 
@@ -131,7 +132,7 @@ def scores_along(
 
 def _targets(
     curvature: Curvature, data: PyTree | Batches, loss: Loss | None, weights: ArrayLike | None
-) -> tuple[Model, Examples]:
+) -> tuple[Objective, Examples]:
     model = dataclasses.replace(curvature.model, loss=loss or curvature.model.loss)
     targets = Examples("target", data, weights, curvature.examples.batch_size)
     if loss and curvature.check:
@@ -165,14 +166,14 @@ def _slopes(
 
 def _solve_each(
     curvature: Curvature,
-    model: Model,
+    model: Objective,
     examples: Examples,
     use: Callable[[PyTree, PyTree], PyTree],
 ) -> tuple[PyTree, np.ndarray, tuple[Array, ...]]:
     """use(gradients, their solutions) for all `examples`, a block at a time, with one damping."""
-    width = max(trees.size(model.free), curvature.examples.count)
+    width = max(tree.size(model.free), curvature.examples.count)
     size = min(max(_BLOCK_VALUES // width, 1), _MAX_BLOCK_SIZE)
-    damping = jnp.zeros((), trees.dtype(model.free))
+    damping = jnp.zeros((), tree.dtype(model.free))
     while True:
         results, ids = [], []
         solutions: list[Solution] = []

@@ -16,7 +16,7 @@ DEFAULT_STEPS = {"cg": 1_000, "lissa": 5_000, "stochastic_lissa": 20_000, "exact
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class SolverSettings:
     """The solver's options. Changing a number that is not static compiles nothing.
 
     Attributes:
@@ -42,7 +42,7 @@ class Settings:
     retries: int = dataclasses.field(default=4, metadata={"static": True})
 
     @classmethod
-    def from_options(cls, options: dict[str, Any], others: Iterable[str]) -> "Settings":
+    def from_options(cls, options: dict[str, Any], others: Iterable[str]) -> "SolverSettings":
         """`others` are the caller's own options, for the message about an unknown one."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in options.keys() - names:
@@ -59,7 +59,7 @@ class Settings:
         needs_scale = self.solver.endswith("lissa") and self.scale is None
         return self.damping is None or needs_scale or self.solver == "exact"
 
-    def checked(self) -> "Settings":
+    def checked(self) -> "SolverSettings":
         if self.solver not in DEFAULT_STEPS:
             raise ValueError(f"solver must be one of {list(DEFAULT_STEPS)}, not {self.solver!r}.")
         least = {"damping": 0, "tol": 0, "retries": 0, "max_steps": 1, "spectrum_steps": 1}

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
+from optax import tree
 
 from otgnet_jax.influence import iterations, trees
-from otgnet_jax.influence.iterations import Iteration, Sampler, State
-from otgnet_jax.influence.solution import Settings, Solution, Status, raise_on_failure
+from otgnet_jax.influence.iterations import Iterate, Iteration, Sampler
+from otgnet_jax.influence.solution import Solution, SolverSettings, Status, raise_on_failure
 from otgnet_jax.influence.spectrum import Matvec, Spectrum, decompose, estimate_spectrum
 
 # LiSSA converges for any scale above half the top eigenvalue, and fastest just above it.
@@ -22,23 +23,24 @@ _DRIFT_MARGIN = 0.9
 def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any) -> Solution:
     """Solve (H + damping·I) x = vector, where `matvec` multiplies a pytree by the symmetric H.
 
-    `options` are the fields of `Settings`. Give `matvec` as a `jax.tree_util.Partial` of one
+    `options` are the fields of `SolverSettings`. Give `matvec` as a `jax.tree_util.Partial` of one
     lasting function, and new arrays in it compile nothing. Under `jit` or `vmap`, pass
     `throw=False`.
     """
-    settings = Settings.from_options(options, ["throw"])
+    settings = SolverSettings.from_options(options, ["throw"])
     if settings.solver == "stochastic_lissa":
         raise ValueError("solver='stochastic_lissa' samples examples: use inverse_hvp.")
     if not isinstance(matvec, jax.tree_util.Partial):
         matvec = jax.tree_util.Partial(matvec)
-    vector = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), vector)
+    dtype = jnp.result_type(*jax.tree.leaves(vector), float)
+    vector = jax.tree.map(lambda x: jnp.asarray(x, dtype), vector)
     solution = _compiled_solve(matvec, vector, settings)
     if throw:
         raise_on_failure(solution)
     return solution
 
 
-def spectrum_for(matvec: Matvec, like: PyTree, settings: Settings) -> Spectrum | None:
+def spectrum_for(matvec: Matvec, like: PyTree, settings: SolverSettings) -> Spectrum | None:
     """As much of the spectrum as these settings need."""
     if settings.solver == "exact":
         return decompose(matvec, like)
@@ -50,7 +52,7 @@ def spectrum_for(matvec: Matvec, like: PyTree, settings: Settings) -> Spectrum |
 def solve_system(
     matvec: Matvec,
     vector: PyTree,
-    settings: Settings,
+    settings: SolverSettings,
     spectrum: Spectrum | None = None,
     sampler: Sampler | None = None,
     least_damping: Any = 0.0,
@@ -63,13 +65,13 @@ def solve_system(
 
     def attempt(damping: Array) -> Solution:
         def operator(x: PyTree) -> PyTree:
-            return trees.add(matvec(x), x, damping)
+            return tree.add_scale(matvec(x), damping, x)
 
         with jax.default_matmul_precision("highest"):
             iteration = _iteration(operator, damping, settings, spectrum, sampler)
             return _iterate(iteration, operator, vector, damping, settings, stacked)
 
-    dtype = trees.dtype(vector)
+    dtype = tree.dtype(vector)
     if settings.damping is not None:
         return attempt(jnp.asarray(settings.damping, dtype))
     assert spectrum is not None
@@ -81,7 +83,9 @@ def solve_system(
 _compiled_solve = jax.jit(solve_system)
 
 
-def _automatic_damping(spectrum: Spectrum, settings: Settings, dtype: Any) -> tuple[Array, Array]:
+def _automatic_damping(
+    spectrum: Spectrum, settings: SolverSettings, dtype: Any
+) -> tuple[Array, Array]:
     """The least damping that leaves an affordable condition number, and a unit to raise it by."""
     eps = jnp.finfo(dtype).eps
     tol = jnp.clip(settings.tol, eps, 0.5)
@@ -125,9 +129,9 @@ def _retry(
 
 def _blank(vector: PyTree, stacked: bool) -> Solution:
     """The result before any attempt. Starting from it, the attempt is compiled only once."""
-    shape, dtype = jax.tree.leaves(vector)[0].shape[:1] if stacked else (), trees.dtype(vector)
+    shape, dtype = jax.tree.leaves(vector)[0].shape[:1] if stacked else (), tree.dtype(vector)
     return Solution(
-        value=trees.zeros_like(vector),
+        value=tree.zeros_like(vector),
         residual=jnp.ones(shape, dtype),
         steps=jnp.zeros(shape, jnp.int32),
         converged=jnp.zeros(shape, bool),
@@ -139,7 +143,7 @@ def _blank(vector: PyTree, stacked: bool) -> Solution:
 def _iteration(
     operator: Matvec,
     damping: Array,
-    settings: Settings,
+    settings: SolverSettings,
     spectrum: Spectrum | None,
     sampler: Sampler | None,
 ) -> Iteration:
@@ -164,32 +168,32 @@ def _iterate(
     operator: Matvec,
     vector: PyTree,
     damping: Array,
-    settings: Settings,
+    settings: SolverSettings,
     stacked: bool,
 ) -> Solution:
     aim = settings.tol * (1 if iteration.tracks_true_residual else _DRIFT_MARGIN)
 
-    def start(b: PyTree) -> State:
-        x = trees.zeros_like(b)
-        return State(x, b, trees.norm(b), jnp.int32(0), jnp.array(False), iteration.memory(b))
+    def start(b: PyTree) -> Iterate:
+        x = tree.zeros_like(b)
+        return Iterate(x, b, tree.norm(b), jnp.int32(0), jnp.array(False), iteration.memory(b))
 
-    def running(state: State) -> Array:
+    def running(state: Iterate) -> Array:
         sound = jnp.isfinite(state.residual) & ~state.diverged
         return sound & (state.residual > aim) & (state.steps < settings.step_limit)
 
-    def step_if_running(b: PyTree, state: State) -> State:
-        return trees.where(running(state), iteration.step(b, state), state)
+    def step_if_running(b: PyTree, state: Iterate) -> Iterate:
+        return tree.where(running(state), iteration.step(b, state), state)
 
-    def finish(b: PyTree, length: Array, state: State) -> Solution:
+    def finish(b: PyTree, length: Array, state: Iterate) -> Solution:
         residual = state.residual
         if not iteration.tracks_true_residual:
-            residual = trees.norm(trees.add(b, operator(state.x), -1.0))
+            residual = tree.norm(tree.sub(b, operator(state.x)))
         status = jnp.select(
             [residual <= settings.tol, jnp.isnan(residual), state.diverged | (residual > 1.01)],
             [Status.CONVERGED, Status.NOT_FINITE, Status.DIVERGED],
             Status.TOLERANCE_MISSED,
         ).astype(jnp.int32)
-        value = trees.scaled(length, state.x)
+        value = tree.scale(length, state.x)
         return Solution(value, residual, state.steps, status == Status.CONVERGED, damping, status)
 
     # The loop is outside `vmap`, so that it can also run on the host, over a stream of batches.
@@ -203,6 +207,6 @@ def _iterate(
 def _normalised(vector: PyTree) -> tuple[PyTree, Array]:
     """The unit vector and the length, without squaring anything very large or very small."""
     peak = jnp.stack([jnp.abs(x).max(initial=0) for x in jax.tree.leaves(vector)]).max()
-    vector = trees.scaled(jnp.where(peak == 0, 0, 1 / peak), vector)
-    length = trees.norm(vector)
-    return trees.scaled(jnp.where(length == 0, 0, 1 / length), vector), peak * length
+    vector = tree.scale(jnp.where(peak == 0, 0, 1 / peak), vector)
+    length = tree.norm(vector)
+    return tree.scale(jnp.where(length == 0, 0, 1 / length), vector), peak * length

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
-
-from otgnet_jax.influence import trees
+from optax import tree
 
 Matvec = Callable[[PyTree], PyTree]
 
@@ -39,17 +38,17 @@ def estimate_spectrum(matvec: Matvec, like: PyTree, steps: int = 16) -> Spectrum
     def step(carry: tuple, _: None) -> tuple[tuple, tuple]:
         previous, current, beta, alive = carry
         product = matvec(current)
-        alpha = trees.vdot(product, current)
-        product = trees.add(trees.add(product, current, -alpha), previous, -beta)
-        length = trees.norm(product)
+        alpha = tree.vdot(product, current)
+        product = tree.add_scale(tree.add_scale(product, -alpha, current), -beta, previous)
+        length = tree.norm(product)
         # Nothing but rounding is left once the start's invariant subspace is spanned.
         goes_on = alive & (length > rounding * (jnp.abs(alpha) + beta))
         beta = jnp.where(goes_on, length, 0)
-        following = trees.scaled(jnp.where(goes_on, 1 / length, 0), product)
+        following = tree.scale(jnp.where(goes_on, 1 / length, 0), product)
         return (current, following, beta, goes_on), (alpha, beta, alive)
 
-    start = trees.scaled(1 / trees.norm(start), start)
-    carry = (trees.zeros_like(start), start, jnp.zeros((), flat.dtype), jnp.array(True))
+    start = tree.scale(1 / tree.norm(start), start)
+    carry = (tree.zeros_like(start), start, jnp.zeros((), flat.dtype), jnp.array(True))
     with jax.default_matmul_precision("highest"):
         _, (alphas, betas, alive) = jax.lax.scan(step, carry, length=steps)
     alphas = jnp.where(alive, alphas, alphas[0])

@@ -2,6 +2,6 @@
 
 from otgnet_jax.submodular.coverage import Coverage, pack
 from otgnet_jax.submodular.embeddings import select
-from otgnet_jax.submodular.selection import Selection, Status, greedy
+from otgnet_jax.submodular.selection import InputStatus, Selection, greedy
 
-__all__ = ["Coverage", "Selection", "Status", "greedy", "pack", "select"]
+__all__ = ["Coverage", "InputStatus", "Selection", "greedy", "pack", "select"]

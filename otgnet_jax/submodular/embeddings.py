@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from otgnet_jax.submodular.coverage import WORD_BITS, Coverage, by_bit, join_bits
 from otgnet_jax.submodular.offsets import without_offset
 from otgnet_jax.submodular.selection import (
+    InputStatus,
     Selection,
-    Status,
     candidate_arrays,
     checked_budget,
     checked_vector,
@@ -96,13 +96,13 @@ def _select(
 ) -> Selection:
     valid = jnp.ones(len(points), bool) if valid is None else valid
     finite = jnp.isfinite(points).all(axis=1)
-    status = jnp.where((valid & ~finite).any(), Status.BAD_EMBEDDING, Status.OK)
+    status = jnp.where((valid & ~finite).any(), InputStatus.BAD_EMBEDDING, InputStatus.OK)
     valid &= finite
     points = _centred(points, valid)
     if radius is None:
         radius = _percentile_radius(points, valid, percentile)
     else:
-        status = jnp.where(radius >= 0, status, Status.BAD_RADIUS)
+        status = jnp.where(radius >= 0, status, InputStatus.BAD_RADIUS)
     if scores is not None and rescale:
         scores = _unit_range(scores, valid & jnp.isfinite(scores))
     if item_weights is not None:
@@ -112,7 +112,7 @@ def _select(
         real_items=valid.sum(),
         budget=budget,
     )
-    status = jnp.where(status == Status.OK, chosen.status, status).astype(jnp.int32)
+    status = jnp.where(status == InputStatus.OK, chosen.status, status).astype(jnp.int32)
     return chosen._replace(status=status, radius=jnp.asarray(radius, points.dtype))
 
 

@@ -16,7 +16,7 @@ from otgnet_jax.submodular.offsets import without_offset
 from otgnet_jax.submodular.rounds import Problem, run_rounds
 
 
-class Status(enum.IntEnum):
+class InputStatus(enum.IntEnum):
     OK = 0
     BAD_SCORE = 1
     BAD_EMBEDDING = 2
@@ -27,12 +27,12 @@ class Status(enum.IntEnum):
 
 
 _MESSAGES = {
-    Status.BAD_SCORE: "scores holds NaN or infinity",
-    Status.BAD_EMBEDDING: "embeddings holds NaN or infinity",
-    Status.BAD_ITEM_WEIGHT: "item_weights must be finite and at least 0",
-    Status.BAD_GAMMA: "gamma must be finite and at least 0",
-    Status.BAD_RADIUS: "radius must be at least 0",
-    Status.BAD_CLASS: "classes must index quotas, and quotas must be at least 0",
+    InputStatus.BAD_SCORE: "scores holds NaN or infinity",
+    InputStatus.BAD_EMBEDDING: "embeddings holds NaN or infinity",
+    InputStatus.BAD_ITEM_WEIGHT: "item_weights must be finite and at least 0",
+    InputStatus.BAD_GAMMA: "gamma must be finite and at least 0",
+    InputStatus.BAD_RADIUS: "radius must be at least 0",
+    InputStatus.BAD_CLASS: "classes must index quotas, and quotas must be at least 0",
 }
 
 
@@ -51,7 +51,7 @@ class Selection(NamedTuple):
     @property
     def ok(self) -> Bool[Array, ""]:
         """False if some input was unusable. Outside `jit` and `vmap` that raises instead."""
-        return self.status == Status.OK
+        return self.status == InputStatus.OK
 
 
 def greedy(
@@ -122,23 +122,23 @@ def maximise(
     scores = jnp.zeros(candidates) if scores is None else scores
     valid = jnp.ones(candidates, bool) if valid is None else valid
     faults = {
-        Status.BAD_SCORE: (valid & ~jnp.isfinite(scores)).any(),
-        Status.BAD_GAMMA: ~_non_negative(gamma),
+        InputStatus.BAD_SCORE: (valid & ~jnp.isfinite(scores)).any(),
+        InputStatus.BAD_GAMMA: ~_non_negative(gamma),
     }
     gamma = jnp.where(_non_negative(gamma), gamma, 0).astype(scores.dtype)
     valid &= jnp.isfinite(scores)
 
     units, total = None, coverage.items if real_items is None else real_items
     if item_weights is not None:
-        faults[Status.BAD_ITEM_WEIGHT] = ~_non_negative(item_weights).all()
+        faults[InputStatus.BAD_ITEM_WEIGHT] = ~_non_negative(item_weights).all()
         units = by_bit(_whole_units(jnp.where(_non_negative(item_weights), item_weights, 0)))
         total = units.sum()
     if classes is not None and quotas is not None:
         if quotas.ndim:
             quotas = quotas.at[classes].get(mode="fill", fill_value=-1, wrap_negative_indices=False)
         quotas = jnp.broadcast_to(quotas, classes.shape)
-        faults[Status.BAD_CLASS] = (valid & (quotas < 0)).any()
-    status = jnp.select(list(faults.values()), list(faults), Status.OK).astype(jnp.int32)
+        faults[InputStatus.BAD_CLASS] = (valid & (quotas < 0)).any()
+    status = jnp.select(list(faults.values()), list(faults), InputStatus.OK).astype(jnp.int32)
 
     if candidates == 0 or budget == 0:
         nothing, zero = jnp.zeros(budget, scores.dtype), jnp.zeros((), scores.dtype)
@@ -211,8 +211,8 @@ def candidate_arrays(count: int, scores: Any, valid: Any, classes: Any, quotas: 
 def raise_on_bad_input(chosen: Selection, valid: Any, **inputs: Any) -> Selection:
     if isinstance(chosen.status, jax.core.Tracer):
         return chosen
-    status = Status(int(chosen.status))
-    if status == Status.OK:
+    status = InputStatus(int(chosen.status))
+    if status == InputStatus.OK:
         return chosen
     message = _MESSAGES[status]
     culprit = inputs.get(message.split()[0])

@@ -93,5 +93,5 @@ def test_bad_input_is_named(change, message):
 def test_under_jit_a_nan_score_fails_and_is_never_picked():
     scores = np.where(np.arange(10) == 0, np.nan, 1.0)
     chosen = jax.jit(lambda scores: submodular.greedy(MASKS, 10, scores))(scores)
-    assert chosen.status == submodular.Status.BAD_SCORE and not chosen.ok
+    assert chosen.status == submodular.InputStatus.BAD_SCORE and not chosen.ok
     assert sorted(chosen.indices.tolist()) == [-1, *range(1, 10)]
