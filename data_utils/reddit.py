@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from data_utils.json_lines import read_json_lines
 from data_utils.recipe import LogRows, Recipe, paper_graph, with_text_features
 from otgnet_jax.data.build.text import Encoder
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.tables.dates import SECOND
+from otgnet_jax.tables.json_lines import read_json_lines
 from otgnet_jax.tables.numbers import read_numbers
 
 RECIPE = Recipe(
@@ -31,7 +31,7 @@ def read_reddit(dumps: Sequence[Path], encoder: Encoder, recipe: Recipe = RECIPE
 def _comments(dumps: Sequence[Path]) -> Iterator[LogRows]:
     fields = ["author", "link_id", "subreddit", "created_utc"]
     for path in dumps:
-        for part in read_json_lines(path, fields, numeric="created_utc"):
+        for part in read_json_lines(path, fields, numeric=["created_utc"]):
             author, seconds = part.ids("author"), read_numbers(part, "created_utc")
             part.refuse(abs(seconds) > 2**32, "created_utc", "is not in seconds since 1970.")
             label = pc.if_else(pc.equal(author, "[deleted]"), "", part.ids("subreddit"))

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from data_utils.json_lines import read_json_lines
 from data_utils.recipe import LogRows, Recipe, paper_graph, with_text_features
 from otgnet_jax.data.build.text import Encoder
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find
 from otgnet_jax.tables.dates import DAY, read_dates
+from otgnet_jax.tables.json_lines import read_json_lines
 from otgnet_jax.tables.table import Table
 
 RECIPE = Recipe(

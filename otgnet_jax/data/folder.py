@@ -11,13 +11,9 @@ from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, Build, Temp
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import text_array
-from otgnet_jax.tables.files import COMPRESSED, check_unused, staged
+from otgnet_jax.tables.files import check_unused, staged
 from otgnet_jax.tables.times import Times, time_column
 
-TABLE_SUFFIXES = (
-    *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSED)),
-    ".parquet",
-)
 RECIPE_FILE = "recipe.json"
 RECIPE_FORMAT = 1
 

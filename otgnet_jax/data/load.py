@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS, assemble
 from otgnet_jax.data.authors import load_authors
-from otgnet_jax.data.folder import TABLE_SUFFIXES, find_file, read_build, read_recipe
+from otgnet_jax.data.folder import find_file, read_build, read_recipe
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.nodes import Features
-from otgnet_jax.data.reading import read_table
+from otgnet_jax.data.reading import TABLE_SUFFIXES, read_table
 from otgnet_jax.data.synth import synthesize
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.table import Table
@@ -62,9 +62,9 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
     nodes_file = find_file(folder, "nodes", TABLE_SUFFIXES)
     features_file = find_file(folder, "features", (".npy",))
     if edges_file is None:
-        raise InputError(f"{folder}: has no edges.csv (or .csv.gz, .tsv or .parquet).")
+        raise InputError(f"{folder}: has no edges.csv (or .tsv, .xlsx, .jsonl or .parquet).")
     if nodes_file is None and not partial:
-        raise InputError(f"{folder}: has no nodes.csv (or .csv.gz, .tsv or .parquet).")
+        raise InputError(f"{folder}: has no nodes.csv (or .tsv, .xlsx, .jsonl or .parquet).")
     features = None if features_file is None else Features.from_file(features_file)
     if nodes_file is None:
         nodes = Table.from_columns(str(folder / "nodes.csv"), dict.fromkeys(NODE_COLUMNS, ()))

@@ -80,6 +80,15 @@ def tidy(text: pa.Array) -> pa.Array:
     return text_array(composed).take(encoded.indices)
 
 
+def plain_numbers(text: pa.Array) -> pa.Array:
+    """1.0 as 1, since pandas writes whole numbers both ways. 007 and 1.10 stay as they are."""
+    if not pc.any(pc.ends_with(text, ".0")).as_py():
+        return text
+    encoded = text.dictionary_encode()
+    plain = pc.replace_substring_regex(encoded.dictionary, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    return plain.take(encoded.indices)
+
+
 def sorted_codes(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The distinct values in order, and each cell's position among them."""
     encoded = text.dictionary_encode()

@@ -43,7 +43,7 @@ def read_dates(table: Table, name: str) -> np.ndarray:
         with suppress(pa.ArrowInvalid):
             if not column.null_count:
                 return to_numpy(column.cast(pa.timestamp("ns")).cast(pa.int64()))
-    text = table.text(name)
+    text = table.spelling(name)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
             text.slice(0, 100).cast(pa.timestamp("ns", zone))  # a failing cast is slow

@@ -8,14 +8,16 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import TEXT, to_arrow
-from otgnet_jax.tables.table import Table, column_key, match_columns
+from otgnet_jax.tables.columns import TEXT, matches, to_arrow
+from otgnet_jax.tables.table import Table, column_key, match_columns, unused_columns
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50
+_LINE = r"(?:[^\r\n]*+(?:\r\n?+|\n))"
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
@@ -25,7 +27,11 @@ def read_delimited(
     """`text` is UTF-8 and ends with a line end. Every cell stays text."""
     header_row, separator, header = _find_header(source, text, required)
     positions = match_columns(f"{source}, row {header_row}", header, required, optional)
-    if f'{separator} "'.encode() in text:  # to Arrow, a quote after a space opens no cell
+    # Many programs write tabs between cells and quote nothing. Then every line is a whole row.
+    plain = separator == "\t" and b'"' in text and _has_whole_lines(text, header_row, len(header))
+    if (
+        not plain and f'{separator} "'.encode() in text
+    ):  # to Arrow, a quote after a space opens no cell
         text = re.sub(rf"([{separator}\r\n]) *({_QUOTED})".encode(), rb"\1\2", text)
     uneven: list[pyarrow.csv.InvalidRow] = []
 
@@ -39,6 +45,7 @@ def read_delimited(
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
+                quote_char=False if plain else '"',
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=handler,
@@ -59,14 +66,16 @@ def read_delimited(
         _refuse_stray_quote(source, text, separator, header_row)
         raise InputError(f"{source}: cannot be read as a table: {error}") from error
     rows = np.arange(len(cells) + len(uneven), dtype=np.int32) + header_row + 1
-    if b'"' in text and (uneven or header_row + len(rows) != _count_lines(text)):
+    if not plain and b'"' in text and (uneven or header_row + len(rows) != _count_lines(text)):
         _refuse_stray_quote(source, text, separator, header_row)
     if uneven:
         evened = parse("".join(_even(source, row, separator) for row in uneven).encode(), 0)
         moved = np.isin(rows, [row.number for row in uneven])
         cells = pa.concat_tables([cells, evened]).take(moved.argsort(kind="stable").argsort())
     columns = {name: to_arrow(cells[str(at)]) for name, at in positions.items()}
-    return Table(source, columns, rows, separator)
+    if plain:
+        columns = {name: _unquoted(column) for name, column in columns.items()}
+    return Table(source, columns, rows, separator, unused_columns(header, positions))
 
 
 def _find_header(source: str, text: bytes, required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -85,6 +94,18 @@ def _find_header(source: str, text: bytes, required: Sequence[str]) -> tuple[int
     return max(candidates, key=lambda line: len(wanted.intersection(map(column_key, line[2]))))
 
 
+def _has_whole_lines(text: bytes, header_row: int, width: int) -> bool:
+    line = rf"(?:[^\t\r\n]*+(?:\t[^\t\r\n]*+){{{width - 1}}}| *)[\r\n]"
+    return width > 1 and bool(re.fullmatch(rf"{_LINE}{{{header_row}}}(?:{line})*+".encode(), text))
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """Only a cell that is quoted from end to end loses its quotes."""
+    inner = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(cells), 1, -1)
+    quoted = matches(cells, r'^ *"([^"]|"")*" *$')
+    return pc.if_else(quoted, pc.replace_substring(inner, '""', '"'), cells)
+
+
 def _even(source: str, row: pyarrow.csv.InvalidRow, separator: str) -> str:
     """A short row is filled, and a long one loses its empty cells."""
     extra = row.actual_columns - row.expected_columns
@@ -100,8 +121,10 @@ def _even(source: str, row: pyarrow.csv.InvalidRow, separator: str) -> str:
 def _refuse_stray_quote(source: str, text: bytes, separator: str, header_row: int) -> None:
     """Arrow would let it swallow the rows after it."""
     ends = rf"{separator}\r\n"
-    title = rf"(?:[^\r\n]*+(?:\r\n?|\n)){{{header_row}}}"
-    sound = re.match(rf'{title}(?:(?:{_QUOTED} *|(?!")[^{ends}]*+)[{ends}])*+'.encode(), text)
+    # Between tabs, a quoted cell with a line break and a tab in it has swallowed a row.
+    quoted = r'"(?:(?:[^"\t]++|"")*+"|(?:[^"\r\n]++|"")*+")' if separator == "\t" else _QUOTED
+    cell = rf'(?:{quoted} *|(?!")[^{ends}]*+)[{ends}]'
+    sound = re.match(rf"{_LINE}{{{header_row}}}(?:{cell})*+".encode(), text)
     if sound and sound.end() < len(text):
         before = re.sub(rf"([{ends}]){_QUOTED}".encode(), rb"\1.", sound[0])
         row = _count_lines(before) + 1

@@ -1,35 +1,54 @@
 """Opening files to read, and creating them so that nothing is overwritten or left half written."""
 
 import bz2
+import gzip
+import hashlib
+import lzma
+import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import psutil
+from bs4.dammit import UnicodeDammit
 
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.limits import check_size
 
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
-COMPRESSED = (*_CODECS, ".bz2")
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_UNPACK: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    # Pushshift's dumps are packed with a window of 2 GB.
+    ".zst": partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+COMPRESSED = tuple(_UNPACK)
+
+
+def without_packing(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
 
 
 @contextmanager
-def open_bytes(path: Path, progress: bool = False, unpack: bool = True) -> Iterator[Any]:
+def open_bytes(path: Path, progress: bool = False) -> Iterator[Any]:
     """A stream of the file's bytes, unpacked as its suffix says."""
-    suffix = path.suffix.lower() if unpack else ""
     try:
         with ExitStack() as stack:
-            stream: Any = stack.enter_context(_with_bar(path) if progress else path.open("rb"))
-            if suffix == ".bz2":
-                stream = stack.enter_context(bz2.open(stream))
-            elif suffix in _CODECS:
-                stream = stack.enter_context(pa.CompressedInputStream(stream, _CODECS[suffix]))
-            yield stream
-    except (OSError, EOFError) as error:
+            stream = stack.enter_context(_with_bar(path) if progress else path.open("rb"))
+            unpack = _UNPACK.get(path.suffix.lower())
+            yield stack.enter_context(unpack(stream)) if unpack else stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read: {cause}.") from error
 
@@ -42,10 +61,22 @@ def read_text(path: Path, progress: bool = False) -> bytes:
             blocks.append(block)
             lines += block.count(b"\n")
             check_size(path, "rows", lines - 1)
-    try:
-        return b"".join([*blocks, b"\n"]).decode("utf-8-sig").encode()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: the text is not UTF-8. Save it as CSV (UTF-8).") from error
+    data = b"".join(blocks)
+    del blocks
+    data = data if data.isascii() else _as_utf8(path, data)
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _as_utf8(path: Path, data: bytes) -> bytes:
+    # A byte-order mark decides. Without one, it is the first of these that fits the whole file.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    encoding, advice = str(decoded.original_encoding), "Save it as CSV (UTF-8)."
+    if not encoding.startswith(("utf-", "windows-1252")) or decoded.contains_replacement_characters:
+        raise InputError(f"{path}: the text is not UTF-8, UTF-16 or Windows-1252. {advice}")
+    if encoding == "windows-1252" and not data.decode(errors="ignore").isascii():
+        row = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise InputError(f"{path}, row {row}: the text is not UTF-8, as other rows are. {advice}")
+    return str(decoded.unicode_markup).encode()
 
 
 def _with_bar(path: Path) -> Any:
@@ -63,11 +94,19 @@ def check_unused(path: Path) -> None:
 
 @contextmanager
 def staged(path: Path, overwrite: bool = False) -> Iterator[Path]:
-    """A path for a file or folder that takes the name `path` once it is complete."""
+    """A path for a file or folder that takes the name `path` once it is complete.
+
+    The drafts that a killed command left for the same `path` are removed: they hold its data.
+    """
     target = path.resolve()
-    draft = target.with_name(f".otgnet-{secrets.token_hex(6)}.partial")
+    prefix = f".otgnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}"
+    draft = target.with_name(f"{prefix}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in target.parent.glob(f"{prefix}-*-*.partial"):
+            writer = earlier.name.split("-")[2]
+            if not (writer.isdigit() and _is_writing(int(writer), earlier)):
+                _remove(earlier)
         yield draft
         if not overwrite:
             check_unused(path)
@@ -81,10 +120,24 @@ def staged(path: Path, overwrite: bool = False) -> Iterator[Path]:
             raise InputError(f"{path}: cannot be written: {error.strerror}.") from error
         raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        elif draft.exists():
-            draft.unlink()
+        _remove(draft)
+
+
+def _is_writing(pid: int, draft: Path) -> bool:
+    """A process that started after the draft was last written only has its writer's number."""
+    try:
+        process = psutil.Process(pid)
+        alive = process.status() != psutil.STATUS_ZOMBIE
+        return alive and process.create_time() <= draft.stat().st_mtime + _CLOCK_SLACK_SECONDS
+    except (psutil.Error, OSError):
+        return False
+
+
+def _remove(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        draft.unlink()
 
 
 _BAD_PATH = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
+_CLOCK_SLACK_SECONDS = 2

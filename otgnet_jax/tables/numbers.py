@@ -20,7 +20,7 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         return _finite(table, name, to_numpy(column).astype(np.float64))
     if pa.types.is_signed_integer(column.type) and not column.null_count:
         return to_numpy(column).astype(np.int64)
-    text = table.text(name)
+    text = table.spelling(name)
     table.refuse(is_blank(text), name, "is empty.")
     digits = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py()  # Arrow also takes hex
     if digits and (whole := _cast(text, pa.int64())) is not None:
@@ -78,7 +78,7 @@ def _refuse_merged(table: Table, name: str, text: pa.Array, values: np.ndarray) 
     tied = np.flatnonzero(values[order[1:]] == values[order[:-1]])
     first, second = order[tied], order[tied + 1]
     left, right = table.take(first), table.take(second)
-    for at in np.flatnonzero(to_numpy(pc.not_equal(left.text(name), right.text(name)))):
+    for at in np.flatnonzero(to_numpy(pc.not_equal(left.spelling(name), right.spelling(name)))):
         if Decimal(text[first[at]].as_py()) != Decimal(text[second[at]].as_py()):
             raise right.error(
                 at,

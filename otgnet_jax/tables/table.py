@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import as_text, is_blank, tidy, to_arrow, to_numpy
+from otgnet_jax.errors import InputError, warn
+from otgnet_jax.tables.columns import (
+    as_text,
+    is_blank,
+    matches,
+    plain_numbers,
+    tidy,
+    to_arrow,
+    to_numpy,
+)
 from otgnet_jax.tables.limits import check_size
 
 
@@ -18,6 +27,7 @@ class Table:
     columns: dict[str, pa.Array]
     rows: np.ndarray  # each row's number in the source; a text file counts as a spreadsheet does
     separator: str | None = None  # of a text file
+    unused: tuple[str, ...] = ()  # the names of the source's other columns
 
     @classmethod
     def from_columns(cls, source: str, columns: Mapping[str, Any]) -> "Table":
@@ -72,8 +82,15 @@ class Table:
             more = f" ({others:,} more like it.)" if others else ""
             raise self.error(first, f"{name} {self.cell(name, first)} {cause}{more}")
 
+    def warn_unused(self, advice: str = "") -> None:
+        warn_unused(self.source, "column", self.unused, advice)
+
     def text(self, name: str) -> pa.Array:
-        """A column as tidy text. A column that the table lacks is all empty."""
+        """A column of names, where 1.0 is 1. A column that the table lacks is all empty."""
+        return plain_numbers(self.spelling(name))
+
+    def spelling(self, name: str) -> pa.Array:
+        """A column as tidy text, with numbers as they were typed."""
         column = self.columns.get(name, pa.nulls(len(self)))
         try:
             return tidy(as_text(column))
@@ -81,8 +98,8 @@ class Table:
             raise InputError(f"{self.source}: {name} holds {column.type}, not text.") from error
 
     def strings(self, name: str) -> np.ndarray:
-        """`text` as a NumPy array of Python strings."""
-        return to_numpy(self.text(name))
+        """`spelling` as a NumPy array of Python strings."""
+        return to_numpy(self.spelling(name))
 
     def ids(self, name: str) -> pa.Array:
         """`text`, where no cell may be empty."""
@@ -92,6 +109,9 @@ class Table:
             self.refuse(rounded, name, "is a float that has lost digits. Give ids as text.")
         text = self.text(name)
         self.refuse(is_blank(text), name, "is empty.")
+        if pc.any(pc.equal(pc.find_substring(text, "."), 1)).as_py():
+            cause = "is a long number that has lost digits. Save the ids as text."
+            self.refuse(matches(text, r"^\d\.\d+[eE]\+\d\d$"), name, cause)
         return text
 
 
@@ -111,6 +131,20 @@ def match_columns(
         if names.count(column_key(name)) > 1:
             raise InputError(f"{source}: two columns are named {name}.")
     return {name: names.index(column_key(name)) for name in wanted}
+
+
+def unused_columns(header: Sequence[Any], positions: Mapping[str, int]) -> tuple[str, ...]:
+    """A column without a name, such as pandas' index, does not count."""
+    others = [str(name).strip() for at, name in enumerate(header) if at not in positions.values()]
+    return tuple(name for name in others if name and not name.startswith(("Unnamed: ", "__index")))
+
+
+def warn_unused(source: object, kind: str, names: Sequence[str], advice: str = "") -> None:
+    if names:
+        listed = ", ".join(repr(name[:40]) for name in names[:8])
+        listed += f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+        subject = f"{kind}s {listed} are" if len(names) > 1 else f"{kind} {listed} is"
+        warn(f"{source}: the {subject} not used. {advice}".strip())
 
 
 def column_key(name: Any) -> str:

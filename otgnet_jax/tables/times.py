@@ -14,6 +14,18 @@ from otgnet_jax.tables.table import Table
 
 _DOTTED_DATE = r"^(\d\d?\.\d\d?\.\d+|\d{4}\.\d\d?\.\d\d?)$"
 
+_UNIX = np.array([6e8, 4e9])  # seconds: the years 1989 to 2096
+# The ranges in which numbers usually stand for dates, in ascending order.
+_UNITS = {
+    "a spreadsheet's days": (25_000, 80_000),
+    "YYYYMMDD": (1900e4, 2100e4),
+    "seconds": _UNIX,
+    "milliseconds": _UNIX * 1e3,
+    "YYYYMMDDhhmmss": (1900e10, 2100e10),
+    "microseconds": _UNIX * 1e6,
+    "nanoseconds": _UNIX * 1e9,
+}
+
 
 class Times(NamedTuple):
     values: np.ndarray  # int64 or float64
@@ -27,6 +39,8 @@ def read_times(table: Table, name: str = "time") -> Times:
         times = Times(read_numbers(table, name), False)
         if times.values.dtype == np.int64 and (dates := decode_compact(times.values)) is not None:
             times = Times(dates, True)
+        else:
+            refuse_other_unit(table, name, times.values)
     else:
         times = Times(read_dates(table, name), True)
     first, last = times.values.argmin(), times.values.argmax()
@@ -38,6 +52,47 @@ def read_times(table: Table, name: str = "time") -> Times:
             f"{table.rows[first]}: the limit is 2^63 units, or 292 years for dates.",
         )
     return times
+
+
+def refuse_other_unit(
+    table: Table, name: str, values: np.ndarray, earlier: np.ndarray | None = None
+) -> None:
+    """Refuses numeric times of which some are seconds since 1970 and others milliseconds, say.
+
+    `earlier` holds times of earlier data, whose unit then stands. Its first and last will do.
+    """
+    if change := unit_change(values, earlier):
+        odd, cause = change
+        table.refuse(odd, name, cause)
+
+
+def unit_change(
+    values: np.ndarray, earlier: np.ndarray | None = None
+) -> tuple[np.ndarray, str] | None:
+    """Which of `values` are in another unit than the rest, and a phrase that says so.
+
+    Times that count from their own start pass through several of the usual ranges. They are told
+    apart by the values that lie between those ranges.
+    """
+    bounds = np.ravel(list(_UNITS.values()))
+    place = np.searchsorted(bounds, values, "right")  # odd inside a range
+    counts = np.bincount(place, minlength=len(bounds) + 1)
+    before = np.bincount(np.searchsorted(bounds, [] if earlier is None else earlier, "right"))
+    usual = (before if len(before) else counts).argmax()
+    counts[: len(before)] += before
+    if usual % 2 == 0 or counts[1::2].sum() < 0.9 * counts.sum():
+        return None
+    for other in 2 * np.flatnonzero(counts[1::2]) + 1:
+        odd = place == other
+        if (
+            other != usual
+            and odd.any()
+            and not counts[min(other, usual) + 1 : max(other, usual) : 2].any()
+        ):
+            unit, rest = (list(_UNITS)[at // 2] for at in (other, usual))
+            where = "earlier times" if len(before) else "other rows"
+            return odd, f"looks like {unit}, and the {where} like {rest}. Use one unit."
+    return None
 
 
 def parse_times(
@@ -81,5 +136,5 @@ def _holds_numbers(table: Table, name: str) -> bool:
     column = table.columns[name]
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return True
-    sample = table.take(np.arange(min(len(table), 99))).text(name)
+    sample = table.take(np.arange(min(len(table), 99))).spelling(name)
     return bool((matches(sample, LOOKS_NUMERIC) & ~matches(sample, _DOTTED_DATE)).mean() >= 0.5)

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data_utils import json_lines, reddit, taobao
+from data_utils import reddit, taobao
 from otgnet_jax.data.build.text import WordVectors
 from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables import json_lines
+from otgnet_jax.tables.files import zstd
 
 JULY, AUGUST = 1_246_406_400, 1_249_084_800
 
@@ -52,9 +54,7 @@ def test_reddit(tmp_path, glove, labels, monkeypatch, suffix):
         ("bob", "c", "art", AUGUST + 2, "up"),  # too long after bob's others
     )
     if suffix == ".zst":
-        zstandard = pytest.importorskip("zstandard")
-        wide = zstandard.ZstdCompressionParameters(window_log=31)
-        packer = zstandard.ZstdCompressor(compression_params=wide).compressobj()
+        packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
     else:
         packer = bz2.BZ2Compressor()
     dumps = [tmp_path / f"RC_2009-07{suffix}", tmp_path / "RC_2009-08"]

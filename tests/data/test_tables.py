@@ -1,15 +1,21 @@
 import csv
 import gzip
+import lzma
+import subprocess
+import sys
+from datetime import datetime
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.data.writing import write_table
-from otgnet_jax.errors import InputError
+from otgnet_jax.errors import InputError, InputWarning
 from otgnet_jax.tables import limits
+from otgnet_jax.tables.files import staged, zstd
 
 SAVED_AS = {
     "clean": 'node,label\n007,"é, b"\nNA,\n',
@@ -24,6 +30,10 @@ SAVED_AS = {
     "spaces in the rows only": 'node,label\n007, "é, b"\n NA ,\n',
     "short row, trailing separator": 'node,label\n007,"é, b",\nNA\n',
     "decomposed accent": 'node,label\n007,"e\u0301, b"\nNA,\n',
+    "Windows-1252": 'node,label\n007,"é, b"\nNA,\n'.encode("cp1252"),
+    "UTF-16": "node\tlabel\r\n007\té, b\r\nNA\t\r\n".encode("utf-16"),
+    "UTF-16, big end first": '\ufeffnode,label\n007,"é, b"\nNA,'.encode("utf-16-be"),
+    "tabs and quotes": '"node"\t"label"\n"007"\t"é, b"\n"NA"\t""\n',
     "no-break spaces": 'node,label\n007\u00a0,"é,\u00a0b"\nNA,\n',
 }
 
@@ -51,8 +61,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ('node,label\na,x\nb,"y\nc,z\n', "row 3: a quote is misplaced or never closed"),
         ('node,label,note\na,x,"oops\nc,z,\n', "row 2: a quote"),
         ('node,label\na,"x\ny"\nb,"oops\nc,"z"\n', "row 3: a quote"),
-        ("node,label\na,é\n".encode("cp1252"), "not UTF-8"),
-        ("node,label\na,x\n".encode("utf-16"), "not UTF-8"),
+        ("node,label\na,é\n".encode() + "b,é\n".encode("cp1252"), "row 3: the text is not UTF-8"),
+        (b"node,label\na,\x81\n", "not UTF-8, UTF-16 or Windows-1252"),
+        ('node\tlabel\ttext\na\tx\t"Best\nb\ty\nc\tz\t28"\n', "row 2: a quote"),
     ],
 )
 def test_a_broken_table_is_named(tmp_path, data, message):
@@ -60,11 +71,88 @@ def test_a_broken_table_is_named(tmp_path, data, message):
         read(tmp_path, data)
 
 
-def test_a_cut_archive_is_refused(tmp_path):
-    packed = gzip.compress(("node,label\n" + "".join(f"{n},x\n" for n in range(50_000))).encode())
-    assert len(read(tmp_path, packed, "table.csv.gz")) == 50_000
-    with pytest.raises(InputError, match="cannot be read"):
-        read(tmp_path, packed[:-5000], "table.csv.gz")
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("zst", zstd), ("xz", lzma)])
+@pytest.mark.parametrize(
+    ("kind", "header", "row"),
+    [("csv", "node,label\n", "%d,x\n"), ("jsonl", "", '{"node":%d,"label":"x"}\n')],
+)
+def test_a_cut_archive_is_refused(tmp_path, suffix, codec, kind, header, row):
+    packed = codec.compress((header + "".join(row % n for n in range(20_000))).encode())
+    assert len(read(tmp_path, packed, f"table.{kind}.{suffix}")) == 20_000
+    for size in (len(packed) // 2, len(packed) - 1):
+        with pytest.raises(InputError, match="cannot be read"):
+            read(tmp_path, packed[:size], f"table.{kind}.{suffix}")
+
+
+@pytest.mark.parametrize("text", ["Ã©", "é", "5 €", "“x”", "日本", "ß“"])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    assert read(tmp_path, f"node,label\na,{text}\n").strings("label").tolist() == [text]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (['"Best', "b", '28"'], None),
+        (['"Best', "b", "c"], None),
+        (['"Best" tea', '"', 'say "hi"'], None),
+        (['"two\nlines"', '"a\ttab"', '"28"""'], ["two\nlines", "a\ttab", '28"']),
+    ],
+)
+def test_a_quote_between_tabs_swallows_no_row(tmp_path, cells, expected):
+    text = "node\tlabel\r\n" + "".join(f"{n}\t{cell}\r\n" for n, cell in enumerate(cells))
+    assert read(tmp_path, text).strings("label").tolist() == (expected or cells)
+
+
+def test_whole_numbers_have_one_name(tmp_path):
+    names = {"1.0": "1", "-20.0": "-20", "0.0": "0", "007": "007", "07.0": "07.0", "1.10": "1.10"}
+    table = read(tmp_path, "node,label\n" + "".join(f"{name},{name}\n" for name in names))
+    assert table.ids("node").to_pylist() == table.text("label").to_pylist() == [*names.values()]
+    with pytest.raises(InputError, match=r"row 2: .* has lost digits"):
+        read(tmp_path, "node,label\n1.23457E+18,x\n").ids("node")
+
+
+def test_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    day = datetime(2024, 1, 31, 18, 5)
+    for row in ([], ["My nodes"], ["Node", "Label"], ["007", "é, b"], [], [7, None], ["NA", day]):
+        book.active.append(row)
+    book.create_sheet("notes").append(["x"])
+    book.save(tmp_path / "table.xlsx")
+    with pytest.warns(InputWarning, match="the sheet 'notes' is not used"):
+        table = read_table(tmp_path / "table.xlsx", ["node", "label"])
+    assert table.strings("node").tolist() == ["007", "7", "NA"]
+    assert table.strings("label").tolist() == ["é, b", "", "2024-01-31 18:05:00"]
+    assert table.rows.tolist() == [4, 6, 7]
+    with pytest.raises(InputError, match="not a readable workbook"):
+        read(tmp_path, "node,label\n", "text.xlsx")
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_json_lines(tmp_path, gap):
+    big = 12345678901234567890123
+    lines = ['{"Node": "007", "x": [1]}\n', f'{{"Node": {big}, "label": 1.0, "x": ""}}\n']
+    table = read(tmp_path, gap.join([*lines, '{"label": null, "Node": 7}']), "table.jsonl")
+    assert table.ids("node").to_pylist() == ["007", str(big), "7"]
+    assert (table.text("label").to_pylist(), table.unused) == (["", "1", ""], ("x",))
+    with pytest.raises(InputError, match="row 2: is not a whole JSON object"):
+        read(tmp_path, lines[1] + '{"Node": 1,\n', "table.jsonl")
+    with pytest.raises(InputError, match="no column named label"):
+        read(tmp_path, lines[0], "table.jsonl")
+
+
+def test_the_draft_of_a_killed_command_goes_when_it_is_repeated(tmp_path):
+    code = (
+        "import os, sys, pathlib; from otgnet_jax.tables.files import staged\n"
+        "with staged(pathlib.Path(sys.argv[1])) as a, staged(pathlib.Path(sys.argv[2])) as b:\n"
+        "    a.mkdir(); (a / 'ids').touch(); b.touch(); os._exit(9)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a", tmp_path / "b"])
+    assert len(list(tmp_path.glob(".*"))) == 2
+    with staged(tmp_path / "a", overwrite=True) as running:
+        running.touch()
+        write_table(tmp_path / "a", {"node": ["x"]})
+        assert running.exists()
+    assert [draft.is_file() for draft in tmp_path.glob(".*")] == [True]  # that of b
 
 
 def test_rows_keep_their_numbers_among_uneven_ones(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.times import parse_times
+from otgnet_jax.tables.times import parse_times, unit_change
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,12 @@ def test_number_columns(cells, expected):
         (["9999-12-31"], "1678 to 2261"),
         (["2024-01-01 25:00"], "time of day"),
         (["2024-01-01 10:00+02:00", "2024-01-01 11:00"], "value 2.*no time zone"),
+        (
+            ["1704100000", "1704100060000", "1704100090"],
+            "value 2.*milliseconds.*other rows like seconds",
+        ),
+        (["1704100000000", "1704100000.5", "1704100060000"], "value 2.*looks like seconds"),
+        (["45322", "45323", "1704100000"], "value 3.*spreadsheet's days"),
         (["1", ""], "value 2.*is empty"),
         (["1", "NaN"], "value 2.*not a finite number"),
         (["1", "#N/A"], "value 2.*not a number"),
@@ -107,3 +113,16 @@ def test_a_point_may_mark_thousands_between_semicolons(folder):
     with pytest.raises(InputError, match=r"row 3: time '1\.234' is ambiguous"):
         load(folder("src;dst;time\na;b;987\na;b;1.234\n"))
     assert load(folder("src;dst;time\na;b;0.987\na;b;1.234\n")).time.tolist() == [0.987, 1.234]
+
+
+def test_a_later_delivery_keeps_the_unit():
+    january = np.array([1_704_100_000, 1_704_100_060])
+    odd, cause = unit_change(np.array([1_707_100_000_000] * 5 + [1_707_100_000]), january)
+    assert odd.tolist() == [True] * 5 + [False] and "earlier times like seconds" in cause
+    assert unit_change(january + 3_000_000, january) is None
+    assert unit_change(january[:0], january) is None
+
+
+@pytest.mark.parametrize("span", [1e5, 5e9, 5e12, 5e15])
+def test_times_that_count_from_their_start_have_one_unit(span):
+    assert unit_change(np.linspace(0, span, 1000)) is None
