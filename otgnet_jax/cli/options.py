@@ -15,7 +15,9 @@ from otgnet_jax.errors import InputError
 if TYPE_CHECKING:
     from otgnet_jax.config import Config
 
-Data = Annotated[str, Argument(help="A data folder, NAME.csv in the authors' format, or `demo`.")]
+Data = Annotated[
+    str, Argument(help="A data folder, a file of the authors, DyGLib or TGB, or `demo`.")
+]
 Epochs = Annotated[int | None, Option(help="The most epochs for one task.")]
 Patience = Annotated[int | None, Option(help="Stop after this many epochs without progress.")]
 Device = Annotated[str | None, Option(help="cpu, gpu or tpu. Fails rather than fall back.")]

@@ -41,11 +41,18 @@ def assemble(
     edges: Table,
     node_table: Table,
     features: Features | None,
+    edge_features: Features | None = None,
     *,
     partial: bool = False,
+    unlisted: bool = False,
     known: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """Checks the tables against each other. See `load` for `partial` and `known`."""
+    """Checks the tables against each other. See `load` for `partial` and `known`.
+
+    With `unlisted`, as in partial data, an end of an event needs no row in the node table.
+    """
+    if edge_features is not None:
+        edge_features.check_rows(edges)
     if not partial:
         for table in (edges, node_table):
             refuse_no_rows(table)
@@ -56,8 +63,13 @@ def assemble(
             raise InputError(f"{node_table.source}: no row has a label, so there is no class.")
         cells = {end: edges.ids(end) for end in ("src", "dst")}
         refuse_total_row(node_table, "node", *cells.values())
-        if partial:
-            nodes = with_unlisted(nodes, pa.concat_arrays(list(cells.values())))
+        if partial or unlisted:
+            ends = pa.concat_arrays(list(cells.values())).unique()
+            if not partial and (find(nodes.ids, ends) < 0).all():
+                node_table.refuse(
+                    np.ones(1, bool), "node", f"is not in {edges.source}, nor is any."
+                )
+            nodes = with_unlisted(nodes, ends)
         found = pool.submit(find, cells["src"], nodes.ids)
         dst, src = find(cells["dst"], nodes.ids), found.result()
     lacking = f"has no row in {node_table.source}"
@@ -73,7 +85,10 @@ def assemble(
             hint = f" Is it {listed[twin].as_py()!r}?" if twin >= 0 else ""
             edges.refuse(bad, end, f"{lacking}.{hint}")
     sources = Sources(edges.source, node_table.source, (features or node_table).source)
-    return in_order(nodes, src, dst, times.result(), features, partial) | {"sources": sources}
+    fields = in_order(nodes, src, dst, times.result(), features, edge_features, partial)
+    edges.warn_unused()
+    node_table.warn_unused()
+    return fields | {"sources": sources}
 
 
 def refuse_no_rows(table: Table) -> None:
@@ -106,11 +121,13 @@ def in_order(
     dst: np.ndarray,
     times: Times,
     features: Features | None,
+    edge_features: Features | None = None,
     partial: bool = False,
 ) -> dict[str, Any]:
     """`src` and `dst` index `nodes`, so comparing them compares ids."""
     count = len(nodes.ids)
-    order = sort_order(times.values, src.astype(np.int64) * count + dst)
+    pair = src.astype(np.int64) * count + dst
+    order = sort_order(times.values, pair)
     ends = np.stack([src[order], dst[order]], axis=1).ravel()
     arrival = first_positions(ends, count).astype(np.int64)
     by_arrival = np.argsort(arrival * count + np.arange(count))
@@ -130,7 +147,22 @@ def in_order(
         class_task=nodes.class_task,
         dated=times.dated,
         listed=position >= 0 if partial else None,
+        edge_features=_rows_in_order(edge_features, order, times.values, pair),
     )
+
+
+def _rows_in_order(
+    features: Features | None, order: np.ndarray, time: np.ndarray, pair: np.ndarray
+) -> np.ndarray | None:
+    """Events that differ only in their features are ordered by those, not by the file."""
+    if features is None or not features.values.shape[1]:
+        return None
+    rows, time, pair = features.gather(order), time[order], pair[order]
+    repeats = np.append(False, (time[1:] == time[:-1]) & (pair[1:] == pair[:-1]))[: len(order)]
+    tied = np.flatnonzero(repeats | np.roll(repeats, -1))
+    by_bytes = rows[tied].view(f"V{rows.itemsize * rows.shape[1]}").ravel().argsort()
+    rows[tied] = rows[tied[by_bytes[np.cumsum(~repeats[tied])[by_bytes].argsort(kind="stable")]]]
+    return rows
 
 
 def sort_order(key: np.ndarray, tie_break: np.ndarray) -> np.ndarray:

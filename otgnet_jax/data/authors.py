@@ -11,7 +11,7 @@ from otgnet_jax.data.nodes import Features, NodeTable, first_positions, refuse_c
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import TEXT, sorted_codes
-from otgnet_jax.tables.files import COMPRESSED
+from otgnet_jax.tables.files import without_packing
 from otgnet_jax.tables.limits import check_size
 from otgnet_jax.tables.numbers import read_numbers
 from otgnet_jax.tables.table import Table
@@ -21,18 +21,17 @@ _NAMES = ("label_name_u", "label_name_i")
 
 
 def load_authors(path: Path, classes_per_task: int | None) -> TemporalGraph:
-    table = read_table(path, ("u", "i", "label_u", "label_i", "ts"), _NAMES)
+    table = read_table(path, ("u", "i", "label_u", "label_i", "ts"), (*_NAMES, "idx"))
     if classes_per_task is None or classes_per_task < 1:
         raise InputError(
             f"{path}: the authors' format does not say how many classes a task has. Give "
             "--preset, or --classes-per-task with 1 or more."
         )
     refuse_no_rows(table)
-    features = _read_features(path)
-    ends = {end: _whole(table, end, least=1) for end in ("u", "i")}
-    for end, numbers in ends.items():
-        cause = f"has no row in {features.source}, whose row 0 is padding and which ends at row "
-        table.refuse(numbers >= len(features.values), end, f"{cause}{len(features.values) - 1}.")
+    if (features := array_beside(path, "_node.npy")) is None:
+        file = _beside(path, "_node.npy")
+        raise InputError(f"{file}: is missing. The authors' format keeps the features there.")
+    ends = {end: row_numbers(table, end, features) for end in ("u", "i")}
     number = _interleaved(ends["u"], ends["i"])
     label = _interleaved(_whole(table, "label_u", least=0), _whole(table, "label_i", least=0))
     # One row per end of each event, so that both ends are checked against each other.
@@ -43,8 +42,34 @@ def load_authors(path: Path, classes_per_task: int | None) -> TemporalGraph:
     nodes, node = _read_nodes(
         Table(table.source, columns, table.rows.repeat(2)), number, label, classes_per_task
     )
-    times = read_times(table, "ts")
-    return TemporalGraph(**in_order(nodes, node[0::2], node[1::2], times, features))
+    times, edge_features = read_times(table, "ts"), indexed_edge_features(path, table)
+    table.warn_unused()
+    return TemporalGraph(**in_order(nodes, node[0::2], node[1::2], times, features, edge_features))
+
+
+def array_beside(path: Path, ending: str) -> Features | None:
+    file = _beside(path, ending)
+    return Features.from_file(file) if file.exists() else None
+
+
+def row_numbers(table: Table, name: str, features: Features, least: int = 1) -> np.ndarray:
+    """A column that counts rows of `features`. Where it starts at 1, row 0 is padding."""
+    numbers, last = _whole(table, name, least), len(features.values) - 1
+    table.refuse(
+        numbers > last, name, f"has no row in {features.source}, which ends at row {last}."
+    )
+    return numbers
+
+
+def indexed_edge_features(path: Path, table: Table) -> Features | None:
+    """The rows of `NAME.npy` that `idx` names. Zeros throughout stand for no features."""
+    features = array_beside(path, ".npy")
+    if features is None or not features.values.any():
+        return None
+    if "idx" not in table:
+        features.check_rows(table)
+        return features
+    return Features(features.source, features.gather(row_numbers(table, "idx", features, least=0)))
 
 
 def _read_nodes(
@@ -69,12 +94,8 @@ def _read_nodes(
     ), node
 
 
-def _read_features(path: Path) -> Features:
-    stem = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).stem
-    file = path.with_name(f"{stem}_node.npy")
-    if not file.exists():
-        raise InputError(f"{file}: is missing. The authors' format keeps the features there.")
-    return Features.from_file(file)
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(without_packing(path).stem + ending)
 
 
 def _whole(table: Table, name: str, least: int) -> np.ndarray:

@@ -69,6 +69,8 @@ def save(graph: TemporalGraph, folder: str | Path) -> None:
         if graph.features.shape[1]:
             features = graph.features if graph.listed is None else graph.features[rows]
             np.save(draft / "features.npy", features)
+        if graph.edge_features is not None:
+            np.save(draft / "edge_features.npy", graph.edge_features)
         if graph.feature_recipe is not None:
             write_recipe(draft, features=graph.feature_recipe)
 

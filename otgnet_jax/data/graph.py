@@ -40,7 +40,7 @@ _UNNAMED = Sources()
 
 @dataclass(frozen=True, eq=False)
 class TemporalGraph:
-    """Events are sorted by time, then by the ids of their ends as text.
+    """Events are sorted by time, then by the ids of their ends as text, then by their features.
 
     Nodes are numbered in order of first event; those with none come last, sorted by id.
     """
@@ -72,36 +72,46 @@ class TemporalGraph:
         node_ids: Any = None,
         tasks: Any = None,
         split: Any = None,
+        edge_features: Any = None,
         partial: bool = False,
     ) -> "TemporalGraph":
-        """`src`, `dst` and `time` have one entry per event, the others one per node.
+        """`src`, `dst`, `time` and `edge_features` have one entry per event, the others per node.
 
         Without `node_ids`, the nodes are 0, 1, 2 and so on. A label of None, NaN, "" or the
         number -1 marks a node to predict.
         """
         tables = array_tables(src, dst, time, labels, node_ids, tasks, split)
-        return TemporalGraph(**assemble(*tables, as_features(features), partial=partial))
+        arrays = as_features("features", features), as_features("edge_features", edge_features)
+        return TemporalGraph(**assemble(*tables, *arrays, partial=partial))
 
     @staticmethod
     def from_frames(
-        edges: Any, nodes: Any, features: Any = None, *, partial: bool = False
+        edges: Any,
+        nodes: Any,
+        features: Any = None,
+        *,
+        edge_features: Any = None,
+        partial: bool = False,
     ) -> "TemporalGraph":
         """Data frames with the columns of `edges.csv` and `nodes.csv`.
 
         `features` is an array with one row per row of `nodes`, or a list of its column names.
+        `edge_features` is the same for `edges`.
         """
-        return TemporalGraph(**assemble(*frame_tables(edges, nodes, features), partial=partial))
+        tables = frame_tables(edges, nodes, features, edge_features)
+        return TemporalGraph(**assemble(*tables, partial=partial))
 
     @staticmethod
     def from_pyg(
         data: Any, labels: Any = None, features: Any = None, **options: Any
     ) -> "TemporalGraph":
-        """PyG's `TemporalData`, or anything with `src`, `dst` and `t`.
+        """PyG's `TemporalData`, or a `Data` with `edge_index` and times of its edges or nodes.
 
         `labels` and `features` are per node, and default to `data.y` and `data.x`. The options
-        are those of `from_arrays`.
+        are those of `from_arrays`; `edge_features` defaults to `data.msg` or `data.edge_attr`.
         """
-        return TemporalGraph.from_arrays(*pyg_arrays(data, labels, features), **options)
+        given = {"labels": labels, "features": features, **options}
+        return TemporalGraph.from_arrays(**pyg_arrays(data, given))
 
     def event_features(self, events: np.ndarray) -> np.ndarray:
         """Rows of `edge_features`, of width 0 if there are none."""
@@ -120,6 +130,7 @@ class TemporalGraph:
             self.split,
             self.class_task,
             self.listed,
+            *([] if self.edge_features is None else [self.edge_features]),
         ):
             digest.update(b"none" if array is None else f"{array.dtype}{array.shape}".encode())
             if array is not None:

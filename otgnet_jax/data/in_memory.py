@@ -1,6 +1,7 @@
 """Arrays, data frames and PyG objects as tables, which then get the same checks as files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,33 +12,50 @@ from otgnet_jax.data.codes import NO_LABEL
 from otgnet_jax.data.nodes import Features
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import to_numpy
-from otgnet_jax.tables.table import Table, match_columns
+from otgnet_jax.tables.table import Table, match_columns, unused_columns, warn_unused
 
 
 def array_tables(
     src: Any, dst: Any, time: Any, labels: Any, node_ids: Any, tasks: Any, split: Any
 ) -> tuple[Table, Table]:
     events = {"src": src, "dst": dst, "time": time}
-    edges = Table.from_columns("the event arrays", {k: _on_host(v) for k, v in events.items()})
+    edges = Table.from_columns("the event arrays", {k: _column(v) for k, v in events.items()})
+    return edges, node_arrays(labels, node_ids, tasks, split)
+
+
+def node_arrays(labels: Any, node_ids: Any = None, tasks: Any = None, split: Any = None) -> Table:
     if labels is None:
         raise InputError("labels: give one label per node.")
     node_ids = np.arange(len(labels)) if node_ids is None else node_ids
     columns = {"node": node_ids, "label": labels, "task": tasks, "split": split}
-    given = {name: _on_host(values) for name, values in columns.items() if values is not None}
+    given = {name: _column(values) for name, values in columns.items() if values is not None}
     nodes = Table.from_columns("the node arrays", given)
     nodes.columns["label"] = _without_no_label(nodes.columns["label"])
-    return edges, nodes
+    return nodes
 
 
-def frame_tables(edges: Any, nodes: Any, features: Any) -> tuple[Table, Table, Features | None]:
-    if isinstance(features, list | tuple) and features and isinstance(features[0], str):
-        columns = frame_table("nodes", nodes, features).columns.values()
-        features = np.stack([to_numpy(column) for column in columns], axis=1)
-    return (
-        frame_table("edges", edges, EDGE_COLUMNS),
-        frame_table("nodes", nodes, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS),
-        as_features(features),
+def frame_tables(
+    edges: Any, nodes: Any, features: Any, edge_features: Any
+) -> tuple[Table, Table, Features | None, Features | None]:
+    edges, edge_features = _with_features(
+        "edges", edges, "edge_features", edge_features, EDGE_COLUMNS
     )
+    nodes, features = _with_features(
+        "nodes", nodes, "features", features, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS
+    )
+    return edges, nodes, features, edge_features
+
+
+def _with_features(
+    source: str, frame: Any, name: str, features: Any, *columns: Sequence[str]
+) -> tuple[Table, Features | None]:
+    """`features` is an array, or names columns of the frame."""
+    table = frame_table(source, frame, *columns)
+    if isinstance(features, list | tuple) and features and isinstance(features[0], str):
+        named = frame_table(source, frame, features)
+        table = replace(table, unused=tuple(n for n in table.unused if n in named.unused))
+        features = np.stack([to_numpy(column) for column in named.columns.values()], axis=1)
+    return table, as_features(name, features)
 
 
 def frame_table(
@@ -50,21 +68,59 @@ def frame_table(
         raise InputError(f"{source}: expected a data frame, not {type(frame).__name__}.")
     header = frame.column_names if isinstance(frame, pa.Table) else list(frame.keys())
     positions = match_columns(source, header, required, optional)
-    return Table.from_columns(source, {name: frame[header[at]] for name, at in positions.items()})
+    table = Table.from_columns(source, {name: frame[header[at]] for name, at in positions.items()})
+    return replace(table, unused=unused_columns(header, positions))
 
 
-def pyg_arrays(data: Any, labels: Any, features: Any) -> tuple[Any, Any, Any, Any, Any]:
-    if missing := [name for name in ("src", "dst", "t") if getattr(data, name, None) is None]:
-        raise InputError(f"data: there is no {' or '.join(missing)}, as a TemporalData has.")
-    if labels is None:
-        labels = getattr(data, "y", None)
-        if labels is None or len(labels) == len(data.src):
+def pyg_arrays(data: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `from_arrays`: those `given`, and for the rest what `data` holds."""
+    left = list(data.keys()) if hasattr(data, "keys") else []
+
+    def read(*names: str) -> Any:
+        name = next((name for name in names if getattr(data, name, None) is not None), None)
+        left[:] = [other for other in left if other != name]
+        return name and _on_host(getattr(data, name))
+
+    src, dst, time = read("src"), read("dst"), read("t", "edge_time")
+    if src is None and (index := read("edge_index")) is not None:
+        src, dst = index
+        node_time = read("node_year", "node_time", "year") if time is None else None
+        if time is None and node_time is None:
+            time = read("time")
+            node_time = time if time is not None and len(time) != len(src) else None
+        if node_time is not None:  # an edge exists from the time that both its ends do
+            time = _later_end(_column(node_time), src, dst)
+    if src is None or dst is None or time is None:
+        raise InputError(
+            "data: needs src, dst and t, as a TemporalData has, or an edge_index with edge_time, "
+            "time or node_year."
+        )
+    arrays = {"src": src, "dst": dst, "time": time}
+    arrays |= {name: value for name, value in given.items() if value is not None}
+    if "labels" not in arrays:
+        arrays["labels"] = labels = read("y")
+        if labels is None or len(labels) == len(src) != getattr(data, "num_nodes", None):
             raise InputError(
                 "data: pass labels=, with one label per node. A y with one entry per event does "
                 "not say which end it labels."
             )
-    features = getattr(data, "x", None) if features is None else features
-    return data.src, data.dst, data.t, labels, features
+    for name, attributes in (("features", ["x"]), ("edge_features", ["msg", "edge_attr"])):
+        if name not in arrays:
+            arrays[name] = read(*attributes)
+    warn_unused("data", "attribute", [name for name in left if name != "num_nodes"])
+    return arrays
+
+
+def _later_end(node_time: np.ndarray, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    if (last := max(src.max(initial=0), dst.max(initial=0))) >= len(node_time):
+        raise InputError(f"data: edge_index has node {last}, but {len(node_time)} have a time.")
+    return np.maximum(node_time[src], node_time[dst])
+
+
+def _column(values: Any) -> Any:
+    """Also takes an array of shape [rows, 1]."""
+    values = _on_host(values)
+    return values[:, 0] if isinstance(values, np.ndarray) and values.shape[1:] == (1,) else values
 
 
 def _on_host(values: Any) -> Any:
@@ -75,8 +131,8 @@ def _on_host(values: Any) -> Any:
     return np.asanyarray(values) if is_device_array else values
 
 
-def as_features(values: Any) -> Features | None:
-    return None if values is None else Features.checked("features", _on_host(values))
+def as_features(name: str, values: Any) -> Features | None:
+    return None if values is None else Features.checked(name, _on_host(values))
 
 
 def _without_no_label(labels: pa.Array) -> pa.Array:

@@ -49,7 +49,7 @@ class Features:
             raise InputError(f"{source}: the features are no array of numbers: {error}") from error
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2):
             raise InputError(
-                f"{source}: features are real numbers of shape (nodes, width), not "
+                f"{source}: features are real numbers of shape (rows, width), not "
                 f"{values.dtype} of shape {values.shape}."
             )
         values = values[:, None] if values.ndim == 1 else values
@@ -64,8 +64,15 @@ class Features:
             raise InputError(f"{path}: is not a whole .npy array of numbers: {error}") from error
         return cls.checked(str(path), values)
 
-    def gather(self, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        """These rows as float32, with zeros for row -1. `ids` name them in an error."""
+    def check_rows(self, table: Table) -> None:
+        if len(self.values) != len(table):
+            raise InputError(
+                f"{self.source}: has {len(self.values):,} rows, but {table.source} has "
+                f"{len(table):,}. It needs one row for each of those, in the same order."
+            )
+
+    def gather(self, rows: np.ndarray, ids: np.ndarray | None = None) -> np.ndarray:
+        """These rows as float32, with zeros for row -1. `ids` name their nodes in an error."""
         width = self.values.shape[1]
         result = np.zeros((len(rows), width), np.float32)
         step = _BLOCK_VALUES // max(width, 1)
@@ -76,8 +83,9 @@ class Features:
             block[wanted < 0] = 0
             if not np.isfinite(block).all():
                 at, column = np.argwhere(~np.isfinite(block))[0]
+                node = "" if ids is None else f"; node {ids[start + at]!r}"
                 raise InputError(
-                    f"{self.source}, row {wanted[at]} (counted from 0; node {ids[start + at]!r}): "
+                    f"{self.source}, row {wanted[at]} (counted from 0{node}): "
                     f"feature {column} is {self.values[wanted[at], column]}, not a finite float32."
                 )
         return result
@@ -85,11 +93,8 @@ class Features:
 
 def read_nodes(table: Table, key: str = "node", features: Features | None = None) -> NodeTable:
     """A node may have several rows if they agree."""
-    if features is not None and len(features.values) != len(table):
-        raise InputError(
-            f"{features.source}: has {len(features.values):,} rows, but {table.source} has "
-            f"{len(table):,}. It needs one row per node row, in the same order."
-        )
+    if features is not None:
+        features.check_rows(table)
     cells = table.ids(key)
     ids, node = sorted_codes(cells)
     check_size(table.source, "nodes", len(ids))

@@ -45,3 +45,5 @@ def export(graph: TemporalGraph, schedule: Schedule, folder: Path) -> None:
             write_table(draft / name, columns)
         if graph.features.shape[1]:
             np.save(draft / "features.npy", graph.features)
+        if graph.edge_features is not None:
+            np.save(draft / "edge_features.npy", graph.edge_features)

@@ -55,3 +55,12 @@ def test_the_task_size_must_be_given(tmp_path):
 def test_bad_data_is_named(tmp_path, text, rows, message):
     with pytest.raises(InputError, match=message):
         load(write(tmp_path, text, rows), classes_per_task=2)
+
+
+def test_edge_features_are_read_by_idx_and_zeros_stand_for_none(tmp_path):
+    header, *rows = SIX_EVENTS.splitlines(keepends=True)
+    path = write(tmp_path, header + "".join(reversed(rows)))
+    np.save(tmp_path / "shops.npy", np.arange(6) * 10)
+    assert load(path, classes_per_task=2).edge_features[:, 0].tolist() == [0, 10, 20, 30, 40, 50]
+    np.save(tmp_path / "shops.npy", np.zeros((6, 5)))
+    assert load(path, classes_per_task=2).edge_features is None

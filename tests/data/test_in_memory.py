@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from otgnet_jax.data.graph import TemporalGraph
-from otgnet_jax.errors import InputError
+from otgnet_jax.errors import InputError, InputWarning
 
 SRC, DST, TIME = np.array([2, 0]), np.array([1, 1]), np.array([20, 10])
 LABELS, FEATURES = np.array([5, -1, 7]), np.array([[1.0, 2], [3, 4], [5, 6]])
@@ -71,6 +71,25 @@ def test_temporal_data():
     data.y = Tensor(LABELS[:2])
     with pytest.raises(InputError, match="which end it labels"):
         TemporalGraph.from_pyg(data)
+    data.msg = Tensor(FEATURES[:2])
+    assert TemporalGraph.from_pyg(data, LABELS).edge_features.tolist() == [[3, 4], [1, 2]]
+
+
+def test_data_with_node_years_as_in_ogbn_arxiv():
+    held = {"edge_index": np.array([SRC, DST]), "node_year": np.array([[3], [10], [20]])}
+    held |= {"x": FEATURES, "y": LABELS[:, None], "pos": FEATURES}
+    data = SimpleNamespace(**{name: Tensor(value) for name, value in held.items()}, keys=held.keys)
+    with pytest.warns(InputWarning, match="the attribute 'pos' is not used"):
+        assert TemporalGraph.from_pyg(data).fingerprint() == EXPECTED.fingerprint()
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_of_a_frame_as_edge_features():
+    edges = pd.DataFrame({"src": SRC, "dst": DST, "time": TIME, "w": [0.5, 2]})
+    graph = TemporalGraph.from_frames(
+        edges, {"node": [0, 1, 2], "label": LABELS}, edge_features=["w"]
+    )
+    assert graph.edge_features.tolist() == [[2], [0.5]]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL, TemporalGraph
 from otgnet_jax.data.load import load
 from otgnet_jax.data.synth import synthesize
-from otgnet_jax.errors import InputError
+from otgnet_jax.errors import InputError, InputWarning
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 IDS = ["10", "9", "007", "7", "NA", "é", "Z", "1234567890123456789", "1234567890123456788"]
@@ -150,6 +150,7 @@ def test_saving_keeps_everything_and_overwrites_nothing(tmp_path, time):
         node_ids=["=1+1", "a,b", "-3"],
         tasks=[1, 0, None],
         split=["test", None, None],
+        edge_features=[[1, 2], [3, 4]],
     )
     save(graph, tmp_path / "out")
     with pytest.raises(InputError, match="already exists"):
@@ -161,8 +162,49 @@ def test_the_fingerprint_sees_each_kind_of_change():
     base = {"src": [0], "dst": [1], "time": [1], "labels": ["x", "y"], "features": [1, 2]}
     changes = [{}, {"src": [1]}, {"time": [2]}, {"labels": ["y", "x"]}, {"labels": ["x", "z"]}]
     changes += [{"features": [1, 3]}, {"tasks": [0, 1]}, {"split": ["val", ""]}]
+    changes += [{"edge_features": [0]}, {"edge_features": [1]}]
     prints = {TemporalGraph.from_arrays(**base | change).fingerprint() for change in changes}
     assert len(prints) == len(changes)
+
+
+def test_the_fingerprint_is_that_of_stored_results():
+    assert synthesize().fingerprint() == "94dbfea2519942ad8dddacfd3ec817cf"
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(*[st.integers(0, 1)] * 5), min_size=1), st.randoms())
+def test_edge_features_stay_with_their_events_in_any_row_order(rows, random):
+    def graph_of(rows):
+        src, dst, time, *features = np.array(rows).T
+        return TemporalGraph.from_arrays(src, dst, time, [0, 1], edge_features=np.c_[*features])
+
+    graph, ids = graph_of(rows), graph_of(rows).node_ids.astype(int)
+    kept = np.c_[ids[graph.src], ids[graph.dst], graph.time, graph.edge_features]
+    assert sorted(map(tuple, kept.tolist())) == sorted(rows)
+    assert graph_of(random.sample(rows, len(rows))).fingerprint() == graph.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [([1, 2], "has 2 rows, but .*edges.csv has 1"), ([np.inf], "row 0 .*is inf")],
+)
+def test_bad_edge_features_are_named(folder, values, message):
+    np.save((path := folder()) / "edge_features.npy", values)
+    with pytest.raises(InputError, match=f"edge_features.npy.*{message}"):
+        load(path)
+
+
+def test_what_goes_unused_is_named(folder):
+    path = folder(",src,dst,time,weight\n0,a,b,1,5\n", "node,age,label,city\na,1,x,\nb,2,y,\n")
+    for name in ("README.md", "edge_feats.npy"):
+        (path / name).touch()
+    with pytest.warns(InputWarning) as warned:
+        load(path)
+    assert [str(warning.message).split(": ")[-1] for warning in warned] == [
+        "the column 'weight' is not used.",
+        "the columns 'age', 'city' are not used.",
+        "the file 'edge_feats.npy' is not used.",
+    ]
 
 
 def test_partial_data(folder, labels):
