@@ -18,6 +18,7 @@ from otgnet_jax.runs.catalogue import arrivals, schedule_for
 SETTINGS = {
     **{"width": 16, "head_width": 16, "neighbours": 3, "batch_size": 100},
     **{"epochs": 4, "triads": 3, "candidates": 50, "learning_rate": 0.01},
+    "classes_per_task": 3,
 }
 CONFIG = otg.Config(**SETTINGS)
 FLAGS = [f"--set={name}={value}" for name, value in SETTINGS.items()]

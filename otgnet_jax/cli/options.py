@@ -38,10 +38,11 @@ class Protocol:
         None
     )
     classes_per_task: Annotated[
-        int | None, Option(help="Task size, where the data names no tasks.  [default: 3]")
+        int | None, Option(help="Task size, where the data names no tasks.  [default: all]")
     ] = None
     periods: Annotated[
-        str | None, Option(help="Cut the stream by `month`, by `class`, or at TIME,TIME,...")
+        str | None,
+        Option(help="Cut by day, week, month, quarter, year or class, or at TIME,TIME,..."),
     ] = None
 
     def config(self, **flags: Any) -> "Config":

@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNASSIGNED, VAL, TemporalGraph
-from otgnet_jax.errors import InputError
+from otgnet_jax.errors import InputError, warn
 
 HELD_OUT_SHARE = 0.1  # for validation, and again for testing
 MAX_PERIODS = 1000
+CLASSES_PER_TASK = 3  # for `--periods class`, where neither the data nor the settings say
+CALENDAR = ("day", "week", "month", "quarter", "year")
+EARLIEST_UNIX_SECOND = 10**8  # the year 1973; smaller numbers count something else
 LATEST_UNIX_SECOND = 10**10  # the year 2286; later numbers are milliseconds or finer
 CUT_ANOTHER_WAY = "cut the stream with --periods month, --periods class or --periods TIME,TIME,..."
 
@@ -48,9 +51,15 @@ def first_training_events(graph: TemporalGraph, split: np.ndarray) -> np.ndarray
 
 
 def make_schedule(
-    graph: TemporalGraph, split_seed: int, classes_per_task: int, periods: str | np.ndarray | None
+    graph: TemporalGraph,
+    split_seed: int,
+    classes_per_task: int | None,
+    periods: str | np.ndarray | None,
 ) -> Schedule:
-    """`periods` is None (by the classes' first events), "month", "class" or times to cut at."""
+    """`periods` is None (by the tasks' first events), a calendar unit, "class" or times to cut at.
+
+    Where neither the data nor the arguments name tasks, all classes are one task.
+    """
     if not len(graph.time):
         raise InputError("the data has no events")
     split = draw_split(graph.node_ids, graph.labels, graph.split, split_seed)
@@ -58,10 +67,13 @@ def make_schedule(
     first = first_training_events(graph, split)
     order = np.argsort(first, kind="stable")
     task = graph.class_task
+    by_class = isinstance(periods, str) and periods == "class"
     if task is None:
-        task = np.argsort(order) // classes_per_task
+        task = np.argsort(order) // (
+            classes_per_task or (CLASSES_PER_TASK if by_class else len(order))
+        )
 
-    if isinstance(periods, str) and periods == "class":
+    if by_class:
         event_period = _cut_by_class(graph, task)
     elif periods is None:
         starts, task = _task_starts(graph, task, first)
@@ -133,16 +145,31 @@ def _cut_by_class(graph: TemporalGraph, task: np.ndarray) -> np.ndarray:
 
 def _cut_by_time(graph: TemporalGraph, cuts: str | np.ndarray, first_labelled: int) -> np.ndarray:
     if isinstance(cuts, str):
-        if not graph.dated and np.abs(graph.time).max() > LATEST_UNIX_SECOND:
-            raise InputError(
-                f"--periods month reads numbers as Unix seconds, and {graph.time[-1]} is too large "
-                "for that; give the times as dates or seconds, or cut with --periods TIME,TIME,..."
-            )
-        unit = "datetime64[ns]" if graph.dated else "datetime64[s]"
-        bins = np.floor(graph.time).astype(np.int64) if graph.time.dtype.kind == "f" else graph.time
-        bins = bins.astype(unit).astype("datetime64[M]").astype(np.int64)
+        bins = _calendar_bins(graph, cuts)
     else:
         bins = np.searchsorted(np.sort(cuts), graph.time, side="right")
     # Empty periods vanish, and those before the first training node join the first task.
     bins = np.maximum(bins, bins[min(first_labelled, len(bins) - 1)])
     return np.unique(bins, return_inverse=True)[1]
+
+
+def _calendar_bins(graph: TemporalGraph, unit: str) -> np.ndarray:
+    """Numbers are read as Unix seconds, or for `year` as years if they all have four digits."""
+    time, span = graph.time, f"{graph.time[0]} to {graph.time[-1]}"
+    advice = "give the times as dates or Unix seconds, or cut with --periods TIME,TIME,..."
+    if not graph.dated:
+        if np.abs(time).max() > LATEST_UNIX_SECOND:
+            raise InputError(f"the times {span} are too large for --periods {unit}; {advice}")
+        time = np.floor(time).astype(np.int64)
+    if not graph.dated and unit == "year" and time[0] >= 1000 and time[-1] < 3000:
+        return time
+    day = time.astype("M8[ns]" if graph.dated else "M8[s]").astype("M8[D]")
+    days, months = day.astype(np.int64), day.astype("M8[M]").astype(np.int64)
+    monday = (days + 3) // 7  # 1970 began on a Thursday
+    bins = dict(zip(CALENDAR, (days, monday, months, months // 3, months // 12), strict=True))[unit]
+    if not graph.dated and bins[0] == bins[-1]:
+        cause = f"--periods {unit} reads the times {span} as Unix seconds, all in one {unit}"
+        if time[0] < EARLIEST_UNIX_SECOND:
+            raise InputError(f"{cause}; for years use --periods year, else {advice}")
+        warn(f"{cause}, so there is one period")
+    return bins

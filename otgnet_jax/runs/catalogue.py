@@ -10,10 +10,8 @@ from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, VAL, TemporalGraph
 from otgnet_jax.graph.history import Period
 from otgnet_jax.graph.neighbours import Events
-from otgnet_jax.graph.protocol import Schedule, make_schedule
+from otgnet_jax.graph.protocol import CALENDAR, Schedule, make_schedule
 from otgnet_jax.tables.times import parse_times
-
-CLASSES_PER_TASK = 3  # where neither the data nor the settings say
 
 
 class Catalogue(NamedTuple):
@@ -39,11 +37,10 @@ class Catalogue(NamedTuple):
 
 def schedule_for(graph: TemporalGraph, config: Config) -> Schedule:
     periods: str | np.ndarray | None = config.periods and config.periods.strip().lower()
-    if config.periods is not None and periods not in ("month", "class"):
-        source = "--periods (month, class or times)"
+    if config.periods is not None and periods not in (*CALENDAR, "class"):
+        source = f"--periods ({', '.join(CALENDAR)}, class or times)"
         periods = parse_times(config.periods, source, dated=graph.dated).values
-    grouping = config.classes_per_task or CLASSES_PER_TASK
-    return make_schedule(graph, config.split_seed, grouping, periods)
+    return make_schedule(graph, config.split_seed, config.classes_per_task, periods)
 
 
 def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalogue, Period]]:

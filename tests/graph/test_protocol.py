@@ -57,6 +57,41 @@ def test_months_may_bring_no_class():
     assert cut.event_period.tolist() == [0, 0, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("unit", "expected"),
+    [
+        ("day", [0, 0, 1, 2, 3, 4, 5]),
+        ("week", [0, 0, 0, 1, 2, 2, 3]),  # from Monday to Sunday
+        ("month", [0, 0, 1, 1, 2, 3, 4]),
+        ("quarter", [0, 0, 1, 1, 1, 2, 2]),
+        ("year", [0, 0, 1, 1, 1, 1, 1]),
+    ],
+)
+def test_calendar_periods(unit, expected):
+    days = ["2019-12-31", "2019-12-31T23:59:59", "2020-01-05", "2020-01-06", "2020-03-31"]
+    times = np.array([*days, "2020-04-01", "2020-06-30"], "M8[s]")
+    for given in (times, times.astype(np.int64), times.astype(np.int64) + 0.5):
+        assert schedule(chain(given, "a" * 8), periods=unit).event_period.tolist() == expected
+
+
+def test_numbers_that_are_no_dates_never_silently_give_one_period():
+    years = chain([2010, 2010, 2012, 2019], "aabbc")
+    assert schedule(years, periods="year").event_period.tolist() == [0, 0, 1, 2]
+    for graph, unit in ((years, "month"), (years, "day"), (chain([1, 2, 3], "aabb"), "year")):
+        with pytest.raises(otg.InputError, match=f"as Unix seconds, all in one {unit}"):
+            schedule(graph, periods=unit)
+    with pytest.warns(otg.InputWarning, match="there is one period"):
+        schedule(chain([1_700_000_000, 1_700_000_060], "aab"), periods="month")
+
+
+def test_data_that_names_no_tasks_is_one_task():
+    graph = chain(range(7), "abcdefgh")
+    assert schedule(graph).periods == 1
+    assert (
+        schedule(graph, classes_per_task=3).periods == schedule(graph, periods="class").periods == 3
+    )
+
+
 def test_milliseconds_are_not_cut_into_months_as_seconds():
     with pytest.raises(otg.InputError, match="too large"):
         schedule(chain([1_700_000_000_000, 1_700_020_000_000], "aab"), periods="month")
