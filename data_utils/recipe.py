@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from otgnet_jax.data.build.links import Log, link_items
+from otgnet_jax.data.build.links import link_items
 from otgnet_jax.data.build.text import Encoder, encode
+from otgnet_jax.data.changes import joined_touches
 from otgnet_jax.data.folder import coded
-from otgnet_jax.data.graph import TemporalGraph
+from otgnet_jax.data.graph import TemporalGraph, Touches
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find, sorted_codes, text_array
 from otgnet_jax.tables.limits import check_feature_size, check_size
@@ -55,7 +56,8 @@ def paper_graph(parts: Iterable[LogRows], recipe: Recipe) -> tuple[TemporalGraph
     class_task = _choose_classes(sizes, names.to_pylist(), recipe)
     kept = np.flatnonzero(usable & (class_task[item_label[item]] == period))
 
-    log = Log.sorted(sorted_codes(rows.user.take(kept))[1], item[kept], rows.time[kept])
+    users = sorted_codes(rows.user.take(kept))[1]
+    log = joined_touches(Touches(users, item[kept], rows.time[kept]))
     src, dst, time = link_items(log, recipe.window, cap=None, merge=False)
     if recipe.most_ends is not None:
         spared = ~_crowded(item_label[src], item_label[dst], recipe.most_ends)

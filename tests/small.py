@@ -10,6 +10,7 @@ import pandas as pd
 import otgnet_jax as otg
 from otgnet_jax.data.graph import SPLIT_NAMES
 from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.history import Period, open_task
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.registry import make_learner
@@ -60,18 +61,28 @@ def task_of(
     new = len(label) - (len(before.history.label) if before else 0)
     if features is None:
         features = np.random.default_rng(0).normal(size=(new, 8)).astype(np.float32)
-    period = Period(
-        Events(*np.array(events, np.int64).reshape(-1, 3).T),
-        np.zeros((len(events), 0)) if edge_features is None else edge_features,
-        features,
-        label,
-        np.full(len(label), -1, np.int32),
-        np.isin(np.arange(len(label)), held_out),
-        np.zeros(label.max() + 1, np.int32),
-    )
+    events = Events(*np.array(events, np.int64).reshape(-1, 3).T)
+    period = period_of(events, features, label, before, edge_features)
+    period = period._replace(held_out=np.isin(np.arange(len(label)), held_out))
     return open_task(
         before.index + 1 if before else 0, before and before.history, period, neighbours
     )
+
+
+def period_of(events, features, label, before=None, edge_features=None):
+    """What follows the task `before`, given its own events and its new nodes' features."""
+    edge_features = np.zeros((len(events.time), 0)) if edge_features is None else edge_features
+    first = len(before.history.facts.events.time) if before else 0
+    if before:
+        old = before.history.facts
+        events = Events(*map(np.concatenate, zip(old.events, events, strict=True)))
+        edge_features = np.concatenate([old.edge_features, edge_features])
+        features = np.concatenate([old.features, features])
+    nodes, classes = len(label), label.max() + 1
+    keys = (np.arange(count, dtype=np.uint64) for count in (nodes, classes))
+    facts = Facts(events, edge_features, features, *keys, names_tasks=True)
+    hidden = np.full(nodes, -1, np.int32), np.zeros(nodes, bool)
+    return Period(facts, first, label, *hidden, np.zeros(classes, np.int32))
 
 
 def untrained(task, config=CONFIG):

@@ -50,7 +50,7 @@ def synth(
 
 
 def build(
-    events: Annotated[Path, Argument(help="The log, CSV or Parquet: user, item, time.")],
+    events: Annotated[Path, Argument(help="The log: user, item, time.")],
     items: Annotated[Path, Argument(help="The item table: item, label and optionally text.")],
     out: Annotated[Path, Option(help="A new folder.")],
     previous: Annotated[
@@ -81,6 +81,20 @@ def build(
         list[str] | None,
         Option(help="Repeat it to join columns.", show_default="text", rich_help_panel=_COLUMNS),
     ] = None,
+    guest: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="A user id that stands for many people, and so links nothing."),
+    ] = None,
+    remove_user: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Forget this user's rows, now and in later builds."),
+    ] = None,
+    remove_item: Annotated[
+        list[str] | None, Option(metavar="ID", help="Forget this item, now and in later builds.")
+    ] = None,
+    remove_label: Annotated[
+        list[str] | None, Option(metavar="ID", help="Take this item's label away.")
+    ] = None,
 ) -> None:
     """Make a data folder from a (user, item, time) log and an item table."""
     from otgnet_jax.data.build import build as build_folder
@@ -99,6 +113,10 @@ def build(
         time_column=time_column,
         label_column=label_column,
         text_columns=text_column or (),
+        guests=guest or (),
+        remove_users=remove_user or (),
+        remove_items=remove_item or (),
+        remove_labels=remove_label or (),
         progress=True,
     )
     echo(
@@ -107,17 +125,13 @@ def build(
         err=True,
     )
     for count, what in (
-        (summary.changed_labels, "Known items with a new label"),
-        (summary.late_texts, "Known items with their first text"),
-        (summary.skipped_rows, "Log rows skipped, as repeats or older than their user's last"),
+        (summary.changed_labels, "Known items with another label"),
+        (summary.edited_items, "Known items with another text or other features"),
+        (summary.skipped_rows, "Log rows skipped, as repeats or because they were removed"),
+        (summary.guest_rows, "Log rows of guests, which link nothing"),
+        (summary.withdrawn_events, "Earlier events undone by late or removed rows"),
         (summary.unlisted_items, f"Items with no row in {items}, kept without label or text"),
     ):
         if count:
             echo(f"{what}: {count:,}.", err=True)
-    if summary.covered_until:
-        echo(
-            f"No row of {events} is new: {previous} has its users' touches up to "
-            f"{summary.covered_until}.",
-            err=True,
-        )
     echo(f"Features: {summary.feature_recipe or 'none, for want of a text column'}.", err=True)

@@ -15,7 +15,7 @@ from otgnet_jax.tables.files import check_unused, staged
 from otgnet_jax.tables.times import Times, time_column
 
 RECIPE_FILE = "recipe.json"
-RECIPE_FORMAT = 1
+RECIPE_FORMAT = 2
 
 
 def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
@@ -38,8 +38,8 @@ def read_recipe(folder: Path) -> dict[str, Any]:
         recipe = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: is damaged: {error}.") from error
-    if not isinstance(recipe, dict) or recipe.get("format") != RECIPE_FORMAT:
-        raise InputError(f"{path}: is not a recipe of format {RECIPE_FORMAT}.")
+    if not isinstance(recipe, dict) or recipe.get("format") not in (1, RECIPE_FORMAT):
+        raise InputError(f"{path}: is not a recipe of format 1 or {RECIPE_FORMAT}.")
     return recipe
 
 

@@ -35,6 +35,24 @@ class Touches(NamedTuple):
         return Touches(self.user[rows], self.item[rows], self.time[rows])
 
 
+class Removals(NamedTuple):
+    """What the user has taken back, as hashes of ids."""
+
+    users: np.ndarray = np.zeros(0, np.uint64)
+    items: np.ndarray = np.zeros(0, np.uint64)
+    labels: np.ndarray = np.zeros(0, np.uint64)  # the items that lose theirs
+
+
+class Log(NamedTuple):
+    """All touches so far behind a folder from `otgnet build`, and how they become events."""
+
+    ids: np.ndarray  # object: every item so far, sorted; `touches.item` indexes it
+    touches: Touches
+    links: int
+    window: int | float | None
+    removals: Removals
+
+
 _UNNAMED = Sources()
 
 
@@ -60,6 +78,8 @@ class TemporalGraph:
     sources: Sources = _UNNAMED
     build: Build | None = None
     edge_features: np.ndarray | None = None  # float32 [events, width]
+    texts: np.ndarray | None = None  # object [nodes], from `otgnet build`; "" for none
+    log: Log | None = None
 
     @staticmethod
     def from_arrays(
@@ -135,6 +155,8 @@ class TemporalGraph:
             digest.update(b"none" if array is None else f"{array.dtype}{array.shape}".encode())
             if array is not None:
                 digest.update(np.ascontiguousarray(array).ravel().data)
+        if self.log is not None and self.build is not None:
+            digest.update(self.build.id.encode())  # which covers the texts and the touches
         return digest.hexdigest()[:32]
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from otgnet_jax.data.edge_lists import is_edge_list, load_edge_list
 from otgnet_jax.data.folder import find_file, read_build, read_recipe
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.in_memory import frame_table, node_arrays
+from otgnet_jax.data.ledger import with_ledger
 from otgnet_jax.data.nodes import Features
 from otgnet_jax.data.reading import TABLE_SUFFIXES, read_table
 from otgnet_jax.data.synth import synthesize
@@ -114,8 +115,9 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
         others = sorted(set(folder.iterdir()) - {edges_file, nodes_file, *arrays})
         names = [file.name for file in others if file.name.lower().endswith(_DATA_SUFFIXES)]
         warn_unused(folder, "file", [name for name in names if not name.startswith((".", "~$"))])
-    return TemporalGraph(
+    graph = TemporalGraph(
         **fields,
         feature_recipe=recipe.get("features") if features else None,
         build=read_build(folder),
     )
+    return with_ledger(graph, folder, recipe)

@@ -30,3 +30,24 @@ class Facts(NamedTuple):
     def own_features(self) -> np.ndarray:
         """The features that say more than the texts' words: embeddings and the user's columns."""
         return self.features[:, self.hashed_width :]
+
+    def with_hashed(self, width: int) -> "Facts":
+        """Marks the leading columns as hashed text, if every text that they hash is here."""
+        if self.texts is None or self.features[self.texts == "", :width].any():
+            width = 0
+        return self._replace(hashed_width=width)
+
+    def head(self, nodes: int, events: int) -> "Facts":
+        """The facts as they stood when only this many nodes and events had arrived."""
+        touches = self.touches
+        if touches is not None:
+            until = self.events.time[:events].max(initial=touches.time.min(initial=0))
+            touches = touches.take((touches.item < nodes) & (touches.time <= until))
+        return self._replace(
+            events=self.events.take(slice(events)),
+            edge_features=self.edge_features[:events],
+            features=self.features[:nodes],
+            keys=self.keys[:nodes],
+            texts=None if self.texts is None else self.texts[:nodes],
+            touches=touches,
+        )

@@ -1,4 +1,4 @@
-"""All that a method may know: fixed-size data per node, and the events of one period."""
+"""All that a method may know: the facts, what follows from them, and the events of one period."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otgnet_jax.data.graph import NO_LABEL
+from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.neighbours import NOBODY, Events, Latest, NeighbourIndex
 
 # A column that barely varies in the first task must not swamp the others in a later one.
@@ -13,6 +14,9 @@ FEATURE_CLIP = 10.0
 # With fewer validation nodes and no new class, older ones help to decide when to stop.
 FEW_VALIDATION_NODES = 50
 OLDER_VALIDATION_NODES = 300
+SCALE_ROWS = 1 << 17  # about this many, evenly spread, give a column's mean and scale
+# A node is learned again if new scales move its features this far, as a root mean square.
+MOVED = 0.25
 
 
 def gate_class(label: Any, guess: Any) -> Any:
@@ -21,20 +25,24 @@ def gate_class(label: Any, guess: Any) -> Any:
 
 
 class Period(NamedTuple):
-    """What one period adds. It holds no test label."""
+    """All that is known at the end of a period. It holds no test label."""
 
-    events: Events
-    edge_features: np.ndarray  # [events, edge width]; the width may be 0
-    features: np.ndarray  # [new nodes, width], appended to the nodes so far
+    facts: Facts
+    first_event: int  # the events before it were known already
     label: np.ndarray  # [nodes] class of each training node, else NO_LABEL
     val_label: np.ndarray  # [nodes] class of each validation node of a class seen so far
     held_out: np.ndarray  # [nodes] a validation or test node
     class_task: np.ndarray  # [classes seen so far]
-    late: tuple[np.ndarray, np.ndarray] | None = None  # known nodes and their first features
+    edited: np.ndarray = np.zeros(0, np.int32)  # known nodes whose features have changed
+
+    @property
+    def events(self) -> Events:
+        """The new ones."""
+        return self.facts.events.take(slice(self.first_event, None))
 
 
 class History(NamedTuple):
-    """The stream up to the end of a period. No row grows with the number of events."""
+    """The stream up to the end of a period: the facts, the labels, and what follows from them."""
 
     features: np.ndarray  # [nodes, width], standardised
     label: np.ndarray  # [nodes]
@@ -51,9 +59,16 @@ class History(NamedTuple):
     edge_features: np.ndarray  # [1 + events so far, edge width], standardised; row 0 is zeros
     edge_mean: np.ndarray
     edge_scale: np.ndarray
+    held_out: np.ndarray  # [nodes]
+    facts: Facts
 
-    def standardised(self, features: np.ndarray) -> np.ndarray:
-        return _standardised(features, self.feature_mean, self.feature_scale)
+    def standardised(self) -> "History":
+        """With `features` and `edge_features` made from the facts and the scales."""
+        edge_features = _standardised(self.facts.edge_features, self.edge_mean, self.edge_scale)
+        return self._replace(
+            features=_standardised(self.facts.features, self.feature_mean, self.feature_scale),
+            edge_features=np.pad(edge_features, ((1, 0), (0, 0))),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,47 +79,77 @@ class Task:
     history: History  # as of the period's end
     stream: NeighbourIndex  # all of the period's events
     training: NeighbourIndex  # those with no validation or test node
-    fresh: np.ndarray  # training nodes that arrived or got their label in this period
+    fresh: np.ndarray  # training nodes that arrived, or whose label or features changed
     validation: np.ndarray  # the nodes whose accuracy decides when to stop
 
 
-def open_task(index: int, before: History | None, period: Period, neighbours: int) -> Task:
-    """Adds a period to the history. Scales of features and time are fixed once, early."""
-    events, nodes = period.events, len(period.label)
-    past = before or _first_history(period, neighbours)
-    trains = ~(period.held_out[events.src] | period.held_out[events.dst])
-    training_events, numbers = events.take(trains), len(past.edge_features) + np.arange(len(trains))
-    stream = NeighbourIndex(past.latest.with_rows(nodes), events, numbers)
-    training = NeighbourIndex(
-        past.latest_training.with_rows(nodes), training_events, numbers[trains]
-    )
-    edge_features = _standardised(period.edge_features, past.edge_mean, past.edge_scale)
-    label_counts, guess = _count_labels(past, period)
-    features = np.concatenate([past.features, past.standardised(period.features)], dtype=np.float32)
-    if period.late is not None:
-        features[period.late[0]] = past.standardised(period.late[1])
-    history = past._replace(
-        features=features,
-        edge_features=np.concatenate([past.edge_features, edge_features]),
+def open_task(
+    index: int, before: History | None, period: Period, neighbours: int, rescale: bool = True
+) -> Task:
+    """Brings the history up to date with a period.
+
+    Where the data names tasks, the first one fixes the scales of the features. Otherwise they
+    follow the facts, unless `rescale` is off because no training will adapt the weights to them.
+    """
+    facts, past = period.facts, before or _blank_history(period, neighbours)
+    history, numbers = past, np.arange(len(facts.events.time))
+    if _revises(past, period):
+        uncounted = past._replace(**_no_counts(neighbours))
+        history, _, _ = _count_events(uncounted, period, numbers[: period.first_event])
+    history, stream, training = _count_events(history, period, numbers[period.first_event :])
+    history = history._replace(
+        facts=facts,
         label=period.label,
         val_label=period.val_label,
-        label_counts=label_counts,
-        guess=guess,
-        degree=_extend(past.degree, nodes, 0)
-        + np.bincount(training_events.ends().src, minlength=nodes).astype(np.int32),
-        latest=stream.updated(),
-        latest_training=training.updated(),
+        held_out=period.held_out,
         class_task=period.class_task,
         time_unit=past.time_unit if np.isfinite(past.time_unit) else _median_age(stream),
     )
-    return Task(
-        index,
-        history,
-        stream,
-        training,
-        fresh=_newly_labelled(past.label, period.label),
-        validation=_validation_nodes(past, period),
+    if before is None or (rescale and not facts.names_tasks):
+        history = _with_scales(history)
+    history = history.standardised()
+    changed = np.union1d(period.edited, _moved(past, history))
+    fresh = np.union1d(
+        _newly_labelled(past.label, period.label), changed[period.label[changed] != NO_LABEL]
     )
+    return Task(index, history, stream, training, fresh, _validation_nodes(past, period))
+
+
+def _revises(past: History, period: Period) -> bool:
+    """Whether the past's counts are out of date, as opposed to incomplete."""
+    known = len(past.label)
+    return not (
+        period.first_event == len(past.facts.events.time)
+        and np.array_equal(period.label[:known], past.label)
+        and np.array_equal(period.held_out[:known], past.held_out)
+    )
+
+
+def _count_events(
+    past: History, period: Period, numbers: np.ndarray
+) -> tuple[History, NeighbourIndex, NeighbourIndex]:
+    """Adds these events of the facts to the neighbours and the counts."""
+    numbers = numbers[np.argsort(period.facts.events.time[numbers], kind="stable")]
+    events, nodes = period.facts.events.take(numbers), len(period.label)
+    trains = ~(period.held_out[events.src] | period.held_out[events.dst])
+    stream = NeighbourIndex(past.latest.with_rows(nodes), events, 1 + numbers)
+    training = NeighbourIndex(
+        past.latest_training.with_rows(nodes), events.take(trains), 1 + numbers[trains]
+    )
+    counts = np.zeros((nodes, len(period.class_task)), np.int32)
+    counts[: len(past.label_counts), : past.label_counts.shape[1]] = past.label_counts
+    ends = events.ends()
+    ends = ends.take(period.label[ends.dst] != NO_LABEL)
+    np.add.at(counts, (ends.src, period.label[ends.dst]), np.int32(1))
+    degree = np.bincount(training.events.ends().src, minlength=nodes).astype(np.int32)
+    history = past._replace(
+        label_counts=counts,
+        guess=np.where(counts.any(axis=1), counts.argmax(axis=1), NO_LABEL).astype(np.int32),
+        degree=_extend(past.degree, nodes, 0) + degree,
+        latest=stream.updated(),
+        latest_training=training.updated(),
+    )
+    return history, stream, training
 
 
 def _validation_nodes(past: History, period: Period) -> np.ndarray:
@@ -115,34 +160,34 @@ def _validation_nodes(past: History, period: Period) -> np.ndarray:
     return np.union1d(new, older[-OLDER_VALIDATION_NODES:])  # rows are in order of arrival
 
 
-def _first_history(period: Period, neighbours: int) -> History:
-    # A hidden node with no event belongs to no period, so it stays out of the statistics.
-    present = period.label != NO_LABEL
-    present[period.events.ends().src] = True
-    feature_mean, feature_scale = _mean_and_scale(period.features[present])
-    edge_mean, edge_scale = _mean_and_scale(period.edge_features)
-    none = np.zeros(0, np.int32)
-    return History(
-        features=period.features[:0],
-        label=none,
-        val_label=none,
-        label_counts=none.reshape(0, 0),
-        guess=none,
-        degree=none,
-        latest=Latest.empty(0, neighbours),
-        latest_training=Latest.empty(0, neighbours),
-        class_task=none,
-        feature_mean=feature_mean,
-        feature_scale=feature_scale,
-        time_unit=np.asarray(np.inf),
-        edge_features=np.zeros((1, len(edge_mean)), np.float32),
-        edge_mean=edge_mean,
-        edge_scale=edge_scale,
+def _blank_history(period: Period, neighbours: int) -> History:
+    none, facts = np.zeros(0, np.int32), period.facts
+    unset: Any = dict.fromkeys(History._fields, none) | _no_counts(neighbours)
+    return History(**unset)._replace(
+        time_unit=np.asarray(np.inf), facts=facts._replace(events=facts.events.take(none))
     )
 
 
-def _mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sample = sample if len(sample) else np.zeros((1, sample.shape[1]))
+def _no_counts(neighbours: int) -> dict[str, Any]:
+    none, nobody = np.zeros(0, np.int32), Latest.empty(0, neighbours)
+    tables = {"latest": nobody, "latest_training": nobody}
+    return tables | {"label_counts": none.reshape(0, 0), "degree": none}
+
+
+def _with_scales(history: History) -> History:
+    facts = history.facts
+    # A hidden node with no event belongs to no period, so it stays out of the statistics.
+    present = (history.label != NO_LABEL) | (history.latest.nodes[:, 0] != NOBODY)
+    mean, scale = _mean_and_scale(facts.features, np.flatnonzero(present))
+    edge_mean, edge_scale = _mean_and_scale(facts.edge_features, np.arange(len(facts.events.time)))
+    return history._replace(
+        feature_mean=mean, feature_scale=scale, edge_mean=edge_mean, edge_scale=edge_scale
+    )
+
+
+def _mean_and_scale(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows = rows[:: len(rows) // SCALE_ROWS + 1]
+    sample = values[rows] if len(rows) else np.zeros((1, values.shape[1]))
     spread = sample.std(axis=0, dtype=np.float64).astype(np.float32)
     typical = np.median(spread[spread > 0]) if spread.any() else np.float32(1)
     mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -150,8 +195,17 @@ def _mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _standardised(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    scaled = (features - mean) / scale
-    return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP).astype(np.float32, copy=False)
+    scaled = np.subtract(features, mean, dtype=np.float32)
+    scaled /= scale
+    return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP, out=scaled)
+
+
+def _moved(past: History, now: History) -> np.ndarray:
+    """The known nodes that new scales have moved away from where a method learned them."""
+    if now.feature_scale is past.feature_scale or not past.features.size:
+        return np.zeros(0, np.int32)
+    shift = now.features[: len(past.features)] - past.features
+    return np.flatnonzero(np.einsum("nd,nd->n", shift, shift) > MOVED**2 * shift.shape[1])
 
 
 def _median_age(index: NeighbourIndex) -> np.ndarray:
@@ -159,18 +213,6 @@ def _median_age(index: NeighbourIndex) -> np.ndarray:
     found = index.before(ends.src, ends.time)
     ages = (ends.time[:, None] - found.times)[found.nodes != NOBODY]
     return np.asarray(np.median(ages) if ages.size else np.inf)
-
-
-def _count_labels(past: History, period: Period) -> tuple[np.ndarray, np.ndarray]:
-    counts = np.zeros((len(period.label), len(period.class_task)), np.int32)
-    counts[: len(past.label), : len(past.class_task)] = past.label_counts
-    ends = period.events.ends()
-    ends = ends.take(period.label[ends.dst] != NO_LABEL)
-    np.add.at(counts, (ends.src, period.label[ends.dst]), 1)
-    guess = _extend(past.guess, len(counts), NO_LABEL)
-    touched = np.unique(ends.src)
-    guess[touched] = counts[touched].argmax(axis=1)
-    return counts, guess
 
 
 def _newly_labelled(old: np.ndarray, new: np.ndarray) -> np.ndarray:

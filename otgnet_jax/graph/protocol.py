@@ -27,6 +27,7 @@ class Schedule:
     class_order: np.ndarray  # the graph's classes, in the order they are learned
     class_task: np.ndarray  # [classes]
     periods: int
+    names_tasks: bool  # the data or the settings group the classes into tasks
 
 
 def draw_split(ids: np.ndarray, labels: np.ndarray, split: np.ndarray, seed: int) -> np.ndarray:
@@ -95,7 +96,8 @@ def make_schedule(
             "cut the stream another way with --periods or --classes-per-task"
         )
     order = order[np.argsort(task[order], kind="stable")]
-    return Schedule(split, event_period, node_period, order, task.astype(np.int32), count)
+    named = graph.class_task is not None or classes_per_task is not None or by_class
+    return Schedule(split, event_period, node_period, order, task.astype(np.int32), count, named)
 
 
 def _first_of(graph: TemporalGraph, values: np.ndarray) -> np.ndarray:

@@ -43,6 +43,8 @@ class Propagation:
 class RidgeLearner(Learner):
     """Its memory holds the `edges`, the random `directions`, the `moments` and their `weights`."""
 
+    refits = True
+
     def learn(
         self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
     ) -> Learned:

@@ -52,6 +52,10 @@ class Turn(NamedTuple):
 class Learner:
     """Stateless: everything it learns goes into the `Memory` that it returns."""
 
+    # Whether it learns own data anew from all the facts: unless the data names tasks, it gets no
+    # memory, and a task that holds every event and training node. `predict` then learns too.
+    refits = False
+
     def __init__(self, method: Method, config: Config) -> None:
         self.method = method
         self.config = config

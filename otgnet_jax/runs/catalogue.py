@@ -1,38 +1,59 @@
 """The user's names and every true label. Methods never see it; they get a `Period`."""
 
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from otgnet_jax.config import Config
-from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, VAL, TemporalGraph
+from otgnet_jax.data.build.text import hashed_width
+from otgnet_jax.data.changes import keys
+from otgnet_jax.data.graph import (
+    NO_LABEL,
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VAL,
+    Log,
+    TemporalGraph,
+    Touches,
+)
+from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.history import Period
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.graph.protocol import CALENDAR, Schedule, make_schedule
+from otgnet_jax.tables.columns import find, invert, text_array
 from otgnet_jax.tables.times import parse_times
+
+REMOVED = ""  # no id is empty
 
 
 class Catalogue(NamedTuple):
     """The nodes that have arrived, in the order of the history's rows."""
 
-    ids: np.ndarray
+    ids: np.ndarray  # REMOVED for the empty row of an item that was removed
     truth: np.ndarray  # index into `class_names`, or NO_LABEL
     split: np.ndarray
+    stated: np.ndarray  # the split as the data gave it: UNASSIGNED where it was drawn
     class_names: tuple[str, ...]  # in the order they are learned
     class_task: np.ndarray  # one entry per class learned so far
 
-    def period(self, events: Events, new_features: np.ndarray, edge_features: np.ndarray) -> Period:
+    def period(self, facts: Facts, first_event: int) -> Period:
         seen = self.truth < len(self.class_task)
         label, val_label = (
             np.where(seen & (self.split == part), self.truth, NO_LABEL).astype(np.int32)
             for part in (TRAIN, VAL)
         )
-        held_out = np.isin(self.split, (VAL, TEST))
-        return Period(
-            events, edge_features, new_features, label, val_label, held_out, self.class_task
+        facts = facts._replace(
+            class_keys=keys(self.class_names[: len(self.class_task)]),
+            gives_split=bool((self.stated < UNLABELLED).any()),
         )
+        held_out = np.isin(self.split, (VAL, TEST))
+        return Period(facts, first_event, label, val_label, held_out, self.class_task)
+
+    def among(self, *parts: int) -> np.ndarray:
+        """The nodes in these parts of the split."""
+        return np.flatnonzero(np.isin(self.split, parts) & (self.ids != REMOVED))
 
 
 def schedule_for(graph: TemporalGraph, config: Config) -> Schedule:
@@ -46,23 +67,36 @@ def schedule_for(graph: TemporalGraph, config: Config) -> Schedule:
 def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalogue, Period]]:
     """The stream, one period at a time. Nodes are numbered in order of arrival."""
     order = np.argsort(schedule.node_period, kind="stable")
-    row_of = np.argsort(order).astype(np.int32)
+    row_of = invert(order)
     rank = np.append(np.argsort(schedule.class_order), NO_LABEL)
-    ids, truth, split = graph.node_ids[order], rank[graph.labels[order]], schedule.split[order]
+    nodes = graph.node_ids, rank[graph.labels], schedule.split, graph.split
+    nodes = [column[order] for column in nodes]
     names = tuple(graph.class_names[index] for index in schedule.class_order)
     class_task = schedule.class_task[schedule.class_order]
-    events = Events(row_of[graph.src], row_of[graph.dst], graph.time)
     event_order = np.argsort(schedule.event_period, kind="stable")
-    bounds = np.arange(schedule.periods + 1)
-    node_bounds = np.searchsorted(schedule.node_period[order], bounds)
-    event_bounds = np.searchsorted(schedule.event_period[event_order], bounds)
-    # Cut now, so that the graph and each used part can be freed as the run goes on.
-    features = deque(map(graph.features.__getitem__, np.split(order, node_bounds[1:-1])))
-    edge_features = deque(map(graph.event_features, np.split(event_order, event_bounds[1:-1])))
+    in_order = (order[1:] > order[:-1]).all()  # then the features need no copy
+    whole = Facts(
+        Events(row_of[graph.src], row_of[graph.dst], graph.time).take(event_order),
+        graph.event_features(event_order),
+        graph.features if in_order else graph.features[order],
+        keys(nodes[0]),
+        keys(names),
+        None if graph.texts is None else graph.texts[order],
+        graph.log and touches_by_row(graph.log, nodes[0]),
+        names_tasks=schedule.names_tasks,
+    )
+    whole = whole.with_hashed(hashed_width(graph.feature_recipe))
     del graph
-    for task, stop in enumerate(node_bounds[1:]):
-        catalogue = Catalogue(
-            ids[:stop], truth[:stop], split[:stop], names, class_task[class_task <= task]
-        )
-        own_events = events.take(event_order[event_bounds[task] : event_bounds[task + 1]])
-        yield catalogue, catalogue.period(own_events, features.popleft(), edge_features.popleft())
+    node_stops = np.bincount(schedule.node_period, minlength=schedule.periods).cumsum()
+    event_stops = np.bincount(schedule.event_period, minlength=schedule.periods).cumsum()
+    for task, (stop, events) in enumerate(zip(node_stops, event_stops, strict=True)):
+        ids, truth, split, stated = (column[:stop] for column in nodes)
+        catalogue = Catalogue(ids, truth, split, stated, names, class_task[class_task <= task])
+        facts = whole if task == schedule.periods - 1 else whole.head(stop, events)
+        yield catalogue, catalogue.period(facts, event_stops[task - 1] if task else 0)
+
+
+def touches_by_row(log: Log, ids: np.ndarray) -> Touches:
+    """With each item as its position in `ids`. Those of other items are left out."""
+    item = find(text_array(log.ids), text_array(ids))[log.touches.item]
+    return log.touches._replace(item=item).take(item >= 0)

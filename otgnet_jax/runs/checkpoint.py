@@ -10,16 +10,20 @@ import jax
 import numpy as np
 
 from otgnet_jax.config import Config
+from otgnet_jax.data.graph import Touches
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.neighbours import Events, Latest
 from otgnet_jax.methods.learner import Memory
+from otgnet_jax.runs import migration
 from otgnet_jax.runs.catalogue import Catalogue
-from otgnet_jax.runs.folder import CHECKPOINT
+from otgnet_jax.runs.folder import CHECKPOINT, CURVES, RESULT
 from otgnet_jax.tables.files import staged
 
-FORMAT = 1
+FORMAT = 2
+_FLAGS = ("hashed_width", "names_tasks", "gives_split")  # the facts that are no arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,27 +31,24 @@ class Checkpoint:
     """Random keys need no place here: they follow from the seed and the task's number."""
 
     config: Config
-    source: dict[str, Any]  # the data's `hash`, whether it is `dated`, and its feature `recipe`
+    # The data's `hash`, whether it is `dated`, its feature `recipe`, the `builds` learned, their
+    # `linking`, and the number of `tasks` at which the run ends.
+    source: dict[str, Any]
     catalogue: Catalogue
     history: History
-    frontier: Events  # the events at the last instant covered
     memory: Memory
     capacity: Capacity
     log: list[dict[str, Any]]  # per task: accuracy rows, curves, seconds and notes
 
 
 def save(checkpoint: Checkpoint, folder: Path) -> None:
-    catalogue, history = checkpoint.catalogue._asdict(), checkpoint.history._asdict()
-    for table in ("latest", "latest_training"):
-        history[table] = history[table]._asdict()
+    catalogue, history = checkpoint.catalogue._asdict(), _plain(checkpoint.history)
+    del history["features"], history["edge_features"]  # they follow from the facts
     ids, class_names = catalogue.pop("ids"), catalogue.pop("class_names")
+    flags = {name: history["facts"].pop(name) for name in _FLAGS}
+    texts = history["facts"].pop("texts")
     arrays, structure = jax.tree.flatten(
-        {
-            "catalogue": catalogue,
-            "history": history,
-            "frontier": checkpoint.frontier._asdict(),
-            "memory": checkpoint.memory,
-        }
+        {"catalogue": catalogue, "history": history, "memory": checkpoint.memory}
     )
     names = [f"array_{index}" for index in range(len(arrays))]
     manifest = {
@@ -58,6 +59,8 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
         "log": checkpoint.log,
         "class_names": class_names,
         "ids": ids.tolist(),
+        "texts": None if texts is None else texts.tolist(),
+        "flags": flags,
         "arrays": jax.tree.unflatten(structure, names),
     }
     members: dict[str, Any] = dict(zip(names, arrays, strict=True))
@@ -76,26 +79,50 @@ def load(folder: Path) -> Checkpoint:
         # The zip's checksums catch damage as each array is read.
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
             manifest = json.loads(members["manifest"].tobytes())
-            if manifest["format"] == FORMAT:
-                return _assemble(manifest, jax.tree.map(members.__getitem__, manifest["arrays"]))
+            if manifest["format"] in (1, FORMAT):
+                arrays = jax.tree.map(members.__getitem__, manifest["arrays"])
+                if manifest["format"] == 1:
+                    migration.from_format_1(manifest, arrays)
+                return _assemble(manifest, arrays)
     except MemoryError:
         raise
     except Exception as error:  # zipfile and NumPy raise a dozen kinds of error on damaged bytes
         raise InputError(f"{path}: the checkpoint is damaged ({error})") from None
     raise InputError(
         f"{path}: the checkpoint has format {manifest['format']}, and this version reads "
-        f"format {FORMAT}; upgrade otgnet-jax"
+        f"up to format {FORMAT}; upgrade otgnet-jax"
     )
 
 
-def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Checkpoint:
-    history = arrays["history"]
-    for table in ("latest", "latest_training"):
-        history[table] = Latest(
-            **{"events": np.zeros_like(history[table]["nodes"])} | history[table]
+def load_finished(folder: Path) -> Checkpoint:
+    """Refuses the checkpoint of a run that was stopped on its way."""
+    checkpoint = load(folder)
+    unwritten = (folder / CURVES).exists() and not (folder / RESULT).exists()
+    if unwritten or len(checkpoint.log) < checkpoint.source.get("tasks", 0):
+        raise InputError(
+            f"{folder}: this run has not finished; it stands after task {len(checkpoint.log)}. "
+            f"Repeat its command with --out {folder} --resume first"
         )
-    none = np.zeros((1, 0), np.float32)
-    history = {"edge_features": none, "edge_mean": none[0], "edge_scale": none[0]} | history
+    return checkpoint
+
+
+def _plain(value: Any) -> Any:
+    """Named tuples as dicts, at any depth."""
+    if not isinstance(value, tuple):
+        return value
+    return {name: _plain(each) for name, each in value._asdict().items()}  # type: ignore[attr-defined]
+
+
+def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Checkpoint:
+    history, texts = arrays["history"], manifest["texts"]
+    facts = history["facts"] | manifest["flags"]
+    facts |= {
+        "events": Events(**facts["events"]),
+        "texts": None if texts is None else np.array(texts, object),
+        "touches": facts["touches"] and Touches(**facts["touches"]),
+    }
+    history |= {table: Latest(**history[table]) for table in ("latest", "latest_training")}
+    history |= {"facts": Facts(**facts), "features": None, "edge_features": None}
     catalogue = Catalogue(
         ids=np.array(manifest["ids"], object),
         class_names=tuple(manifest["class_names"]),
@@ -105,8 +132,7 @@ def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Checkpoint:
         Config(**manifest["config"]),
         manifest["source"],
         catalogue,
-        History(**history),
-        Events(**arrays["frontier"]),
+        History(**history).standardised(),
         arrays["memory"],
         Capacity(manifest["capacity"]),
         manifest["log"],

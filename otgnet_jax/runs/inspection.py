@@ -100,7 +100,7 @@ def period_table(graph: TemporalGraph, schedule: Schedule) -> pd.DataFrame:
 def class_table(graph: TemporalGraph, schedule: Schedule, config: Config) -> pd.DataFrame:
     order = schedule.class_order
     triads, history = np.zeros((len(order), 2), np.int64), None
-    bare = replace(graph, features=graph.features[:, :0])
+    bare = replace(graph, features=graph.features[:, :0], texts=None, log=None)
     for index, (_, period) in enumerate(arrivals(bare, schedule)):
         task = open_task(index, history, period, config.neighbours)
         found, history = find_triads(task), task.history

@@ -12,7 +12,7 @@ from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Period, Task, open_task
-from otgnet_jax.graph.neighbours import NOBODY, Events
+from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods.learner import Learner, Memory, Turn
 from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import scoring
@@ -27,11 +27,12 @@ Arrival = Callable[[], tuple[Catalogue, Period]]
 def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arrival) -> None:
     """Gives each session its next checkpoint. They differ only in their seed."""
     watch, capacity = Stopwatch(), Capacity(capacity)
-    catalogue, task, frontier = _open(sessions[0], arrival)
+    catalogue, period = arrival()
+    task, goes_on = next_task(make_learner(sessions[0].config), sessions[0].last, period)
     epochs = [_Epochs(session.monitor) for session in sessions]
     turns = []
     for session, own in zip(sessions, epochs, strict=True):
-        memory = session.last.memory if session.last else None
+        memory = session.last.memory if session.last and goes_on else None
         turns.append(Turn(make_learner(session.config), memory, own.record))
         session.last = None  # its history is as large as the task's, which replaces it
     heap.trim()
@@ -48,17 +49,21 @@ def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arriv
         seed = f"seed {session.config.seed}, " if len(sessions) > 1 else ""
         session.monitor.say(seed + _headline(task.index, entry))
         config, source, log = session.config, session.source, [*session.log, entry]
-        session.keep(
-            Checkpoint(config, source, catalogue, task.history, frontier, memory, capacity, log)
-        )
+        session.keep(Checkpoint(config, source, catalogue, task.history, memory, capacity, log))
 
 
-def _open(session: Session, arrival: Arrival) -> tuple[Catalogue, Task, Events]:
-    """The period's raw features live only as long as this call."""
-    (catalogue, period), last = arrival(), session.last
-    neighbours = session.config.neighbours
-    task = open_task(len(session.log), last.history if last else None, period, neighbours)
-    return catalogue, task, _frontier(last.frontier if last else None, period.events)
+def next_task(
+    learner: Learner, last: Checkpoint | None, period: Period, training: bool = True
+) -> tuple[Task, bool]:
+    """The task that follows a checkpoint, and whether the learner goes on from its memory."""
+    index, neighbours = len(last.log) if last else 0, learner.config.neighbours
+    if last is None or starts_anew(learner, period.facts.names_tasks):
+        return open_task(index, None, period._replace(first_event=0), neighbours), False
+    return open_task(index, last.history, period, neighbours, rescale=training), True
+
+
+def starts_anew(learner: Learner, names_tasks: bool) -> bool:
+    return learner.refits and not names_tasks
 
 
 class _Epochs:
@@ -104,12 +109,6 @@ def _score(
         }
         for part, mask in (("test", is_test), ("validation", ~is_test))
     }
-
-
-def _frontier(last: Events | None, events: Events) -> Events:
-    if last is not None:
-        events = Events(*map(np.concatenate, zip(last, events, strict=True)))
-    return events.take(events.time == events.time.max()) if len(events.time) else events
 
 
 def _headline(task: int, entry: dict[str, Any]) -> str:

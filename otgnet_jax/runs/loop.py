@@ -23,10 +23,10 @@ from otgnet_jax.registry import make_learner, with_method_defaults
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
-from otgnet_jax.runs.continuation import continue_with, later_graph, with_build
+from otgnet_jax.runs.continuation import continue_with, later_graph, with_delivery
 from otgnet_jax.runs.folder import SEED_PREFIX, Folder, refuse_occupied_seeds
 from otgnet_jax.runs.inspection import lopsided_cut
-from otgnet_jax.runs.learning import learn_period
+from otgnet_jax.runs.learning import learn_period, next_task
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.progress import skipped_note
@@ -95,11 +95,9 @@ def update(
         raise InputError(f"an update can change {', '.join(UPDATE_SETTINGS)}, but not {name}")
     config, graph = old.config.with_settings(**settings), later_graph(old, graph)
     joined = hashlib.sha256(f"{old.source['hash']} {graph.fingerprint()}".encode())
-    source = with_build(old.source, graph) | {"hash": joined.hexdigest()}
-    catalogue, period, _, skipped = continue_with(old, graph, learning=True)
-    same_nodes = period.late is None and np.array_equal(catalogue.truth, old.catalogue.truth)
-    idle = same_nodes and not len(period.events.time)
-    config = old.config if idle else config
+    source = with_delivery(old.source, graph) | {"hash": joined.hexdigest()}
+    catalogue, period, _, skipped, idle = continue_with(old, graph, learning=True)
+    config, source["tasks"] = old.config if idle else config, len(old.log) + (not idle)
     with open_session(config, source, out, resume, progress) as session:
         session.monitor.begin(session.log or old.log, len(old.log) + 1, config.epochs)
         session.monitor.say(skipped_note(skipped))
@@ -121,12 +119,16 @@ def predict(previous: Run, graph: Data) -> Prediction:
     use_compilation_cache()
     old = open_checkpoint(previous)
     graph = later_graph(old, graph)
-    catalogue, period, rows, skipped = continue_with(old, graph, learning=False)
-    task = open_task(len(old.log), old.history, period, old.config.neighbours)
-    memory = make_learner(old.config).advance(old.memory, task, Capacity(old.capacity))
+    catalogue, period, rows, skipped, _ = continue_with(old, graph, learning=False)
+    learner, capacity = make_learner(old.config), Capacity(old.capacity)
+    task, goes_on = next_task(learner, old, period, training=False)
+    if goes_on:
+        memory = learner.advance(old.memory, task, capacity)
+    else:
+        memory = learner.learn(None, task, capacity, lambda _: None).memory
     listed = True if graph.listed is None else graph.listed
     asked = listed & ((graph.labels == NO_LABEL) | np.isin(graph.split, (VAL, TEST)))
-    nodes = np.union1d(np.flatnonzero(catalogue.split == UNLABELLED), rows[asked])
+    nodes = np.union1d(catalogue.among(UNLABELLED), rows[asked])
     now = replace(old, catalogue=catalogue, history=task.history, memory=memory)
     return classify(now, nodes)._replace(skipped_events=skipped)
 
@@ -142,7 +144,7 @@ def check(graph: TemporalGraph, config: Config, seeds: int = 1) -> tuple[Config,
 def open_checkpoint(run: Run) -> Checkpoint:
     if isinstance(run, Result):
         return run.checkpoint
-    return run if isinstance(run, Checkpoint) else checkpoints.load(Path(run))
+    return run if isinstance(run, Checkpoint) else checkpoints.load_finished(Path(run))
 
 
 def _run(
@@ -158,8 +160,8 @@ def _run(
         graph = load(graph, classes_per_task=config.classes_per_task)
     config, schedule = check(graph, config, len(folders))
     source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
-    source = with_build(source, graph)
     tasks = min(config.tasks or schedule.periods, schedule.periods)
+    source = with_delivery(source, graph) | {"tasks": tasks}
     if out is not None and any(folders.values()):
         refuse_occupied_seeds(Path(out), folders.values(), resume)
     with ExitStack() as stack:
@@ -191,7 +193,7 @@ def _run(
 def reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacity:
     """Counts what every task will need. No feature is read, and nothing is learned."""
     learner, capacity, history = make_learner(config), Capacity(), None
-    bare = replace(graph, features=graph.features[:, :0])
+    bare = replace(graph, features=graph.features[:, :0], texts=None, log=None)
     for index, (_, period) in enumerate(arrivals(bare, schedule)):
         task = open_task(index, history, period, config.neighbours)
         learner.reserve(task, capacity)

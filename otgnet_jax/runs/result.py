@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from otgnet_jax.data.graph import TEST, TRAIN
+from otgnet_jax.data.graph import TEST, UNLABELLED, VAL
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.engine.seeds import default_device
 from otgnet_jax.graph.neighbours import NOBODY
@@ -52,7 +52,7 @@ class Result:
     @cached_property
     def hidden(self) -> Prediction:
         """The probabilities and embedding of every validation, test and unlabelled node."""
-        return classify(self.checkpoint, np.flatnonzero(self.checkpoint.catalogue.split != TRAIN))
+        return classify(self.checkpoint, self.checkpoint.catalogue.among(VAL, TEST, UNLABELLED))
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -78,8 +78,9 @@ class Result:
         """The content of result.json."""
         checkpoint, catalogue = self.checkpoint, self.checkpoint.catalogue
         classes = len(catalogue.class_task)
-        truth = catalogue.truth[catalogue.split != TRAIN]
-        tested = (catalogue.split[catalogue.split != TRAIN] == TEST) & (truth < classes)
+        hidden = catalogue.among(VAL, TEST, UNLABELLED)
+        truth = catalogue.truth[hidden]
+        tested = (catalogue.split[hidden] == TEST) & (truth < classes)
         predicted = self.hidden.probabilities.argmax(axis=1)
         return {
             "format": FORMAT,

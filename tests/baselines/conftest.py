@@ -10,8 +10,9 @@ from otgnet_jax.config import Config
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import training_batches
 from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.graph.history import Period, open_task
+from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.neighbours import Events
+from tests import small
 
 NODES, FEATURES, CLASS_ROOM = 40, 6, 8
 
@@ -33,15 +34,9 @@ class World:
 
     def task(self, events=None, label=None, class_task=(0, 0), before=None):
         events = self.events if events is None else events
-        period = Period(
-            events,
-            np.zeros((len(events.time), 0), np.float32),
-            self.features[: 0 if before else NODES],
-            self.label if label is None else np.asarray(label, np.int32),
-            np.full(NODES, -1, np.int32),
-            np.zeros(NODES, bool),
-            np.array(class_task, np.int32),
-        )
+        label = self.label if label is None else np.asarray(label, np.int32)
+        period = small.period_of(events, self.features[: 0 if before else NODES], label, before)
+        period = period._replace(class_task=np.array(class_task, np.int32))
         index, history = (before.index + 1, before.history) if before else (0, None)
         return open_task(index, history, period, self.config.neighbours)
 

@@ -74,7 +74,7 @@ def test_months_add_up_to_one_build(tmp_path, events):
 def test_only_changed_labels_are_listed_again(tmp_path, labels):
     build(LOG, ITEMS, tmp_path / "1")
     later = ITEMS | {"label": ["", "z", "y"]}
-    summary = build(log(("u", "c", 0)), later, tmp_path / "2", previous=tmp_path / "1")
+    summary = build(log(("u", "a", 1)), later, tmp_path / "2", previous=tmp_path / "1")
     assert labels(load(tmp_path / "2", partial=True)) == {"b": "z"}
     assert (summary.changed_labels, summary.skipped_rows, summary.events) == (1, 1, 0)
     build(log(), ITEMS, tmp_path / "3", previous=tmp_path / "2")
@@ -139,27 +139,26 @@ def test_the_commands(tmp_path, monkeypatch):
     assert load("built").fingerprint() == load("direct").fingerprint()
 
 
-@pytest.mark.parametrize("window", [None, "30d"])
-def test_a_row_is_compared_with_its_own_users_last(tmp_path, events, window):
-    january = [("u", "a", "2026-01-01"), ("u", "b", "2026-01-20"), ("typo", "a", "2062-01-05")]
-    build(log(*january), ITEMS, tmp_path / "1", window=window)
-    late = [("new", "c", "2026-01-02"), ("new", "a", "2026-01-03")]
-    rows = log(*january, *late, ("u", "c", "2026-02-10"))
+def test_no_row_is_too_late_and_none_hides_later_ones(tmp_path, events):
+    january = [("u", "a", "2026-01-01"), ("u", "c", "2026-01-20"), ("v", "a", "2099-01-05")]
+    build(log(*january), ITEMS, tmp_path / "1", links=1)
+    rows = log(*january, ("u", "b", "2026-01-10"), ("v", "b", "2026-02-10"))
     summary = build(rows, ITEMS, tmp_path / "2", previous=tmp_path / "1")
     links = {(src, dst) for src, dst, _ in events(load(tmp_path / "2", partial=True))}
-    assert links == {("a", "c"), ("c", "b")} | (set() if window else {("c", "a")})
-    assert (summary.skipped_rows, summary.covered_until) == (3, None)
+    assert links == {("b", "a"), ("c", "b"), ("a", "b")}
+    assert (summary.skipped_rows, summary.withdrawn_events) == (3, 1)
     again = build(rows, ITEMS, tmp_path / "3", previous=tmp_path / "2")
-    assert (again.skipped_rows, again.events, again.covered_until) == (6, 0, "2062-01-05")
+    assert (again.skipped_rows, again.events, again.withdrawn_events) == (5, 0, 0)
 
 
-def test_an_items_first_text_is_written_once(tmp_path):
+def test_a_new_or_edited_text_is_written_once(tmp_path):
     build(log(("u", "a", 1), ("u", "x", 2)), ITEMS | {"text": ["tea", " ", "jam"]}, tmp_path / "0")
-    items = {"item": list("abx"), "label": ["", "", ""], "text": ["other", "cake", "pie"]}
-    for month, expected in enumerate((["b", "x"], [])):
+    items = {"item": list("abcx"), "label": [""] * 4, "text": ["other", "cake", "", "pie"]}
+    for month, expected in enumerate(({"a": "other", "b": "cake", "x": "pie"}, {})):
         summary = build(log(), items, tmp_path / str(month + 1), previous=tmp_path / str(month))
         graph = load(tmp_path / str(month + 1), partial=True)
-        assert (list(graph.node_ids), summary.late_texts) == (expected, len(expected))
+        assert list(graph.node_ids) == list(expected) and summary.edited_items == len(expected)
+        assert not expected or list(graph.texts) == list(expected.values())
         assert graph.features.any(axis=1).all()
 
 

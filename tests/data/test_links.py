@@ -2,16 +2,18 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otgnet_jax.data.build.links import Log, link_items, recent_history
+from otgnet_jax.data.build.links import link_items
+from otgnet_jax.data.changes import find_events, joined_touches
+from otgnet_jax.data.graph import Touches
 
 ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5), st.integers(0, 20)), max_size=60)
 WINDOWS = st.none() | st.integers(0, 10)
 quick = settings(max_examples=200, deadline=None, derandomize=True)
 
 
-def log_of(rows, history=0):
+def log_of(rows):
     user, item, time = np.array(rows, np.int32).reshape(-1, 3).T
-    return Log.sorted(user, item, time.astype(np.int64), history)
+    return joined_touches(Touches(user, item, time.astype(np.int64)))
 
 
 def links(log, window, cap, merge=True):
@@ -39,14 +41,12 @@ def test_links_equal_a_loop(rows, window, cap):
 
 
 @quick
-@given(ROWS, WINDOWS, st.integers(1, 4), st.integers(0, 20))
-def test_history_is_enough_to_go_on(rows, window, cap, cut):
-    rows = [*rows, (0, 0, cut)]
-    first = log_of([row for row in rows if row[2] <= cut])
-    kept = recent_history(first, window, cap)
-    history = np.c_[first.user, first.item, first.time][kept].tolist()
-    overlapping = [row for row in rows if row[2] >= cut]
-    second = log_of(history + overlapping, len(history))
-    assert links(first, window, cap) + links(second, window, cap) == links(
-        log_of(rows), window, cap
-    )
+@given(ROWS, ROWS)
+def test_equal_events_pair_off_in_order(events, stored):
+    left = dict(enumerate(stored))
+    expected = []
+    for event in events:
+        expected.append(next((at for at, other in left.items() if other == event), -1))
+        left.pop(expected[-1], None)
+    columns = (np.array(rows, np.int32).reshape(-1, 3).T for rows in (events, stored))
+    assert find_events(*columns).tolist() == expected

@@ -56,7 +56,7 @@ def test_a_later_task_changes_nothing_in_an_earlier_one():
     before = run(edges, nodes, features, tasks=2)
     later = ~nodes.node.isin(before.checkpoint.catalogue.ids).to_numpy()
     features = np.where(later[:, None], 5 - features, features)
-    last_events = edges.time > before.checkpoint.frontier.time[0]
+    last_events = edges.time > before.checkpoint.history.facts.events.time[-1]
     edges.loc[last_events, "time"] *= 3
     nodes.loc[later, "label"] = nodes.label[later].replace(
         {"class_7": "class_8", "class_8": "class_7"}

@@ -25,7 +25,7 @@ def earlier(tmp_path_factory):
 
 def later(earlier, overlap=0, labelled=True):
     edges, nodes, features = small.frames()
-    start = (edges.time <= earlier.checkpoint.frontier.time[0]).sum()
+    start = (edges.time <= earlier.checkpoint.history.facts.events.time[-1]).sum()
     new = ~nodes.node.isin(earlier.checkpoint.catalogue.ids).to_numpy()
     nodes = nodes[new] if labelled else nodes[new].assign(label="", split="")
     return otg.TemporalGraph.from_frames(
@@ -76,7 +76,7 @@ def test_predict_without_events_repeats_the_run_and_serves_new_nodes(earlier):
 
 def test_unseen_events_are_kept_even_if_they_are_not_later(earlier):
     last = earlier.checkpoint
-    ids, (src, dst, time) = last.catalogue.ids, (column[0] for column in last.frontier)
+    ids, (src, dst, time) = last.catalogue.ids, (column[-1] for column in last.history.facts.events)
     events = [(ids[src], ids[dst], time), (ids[dst], ids[0], time), ("new", ids[0], time - 5)]
     joined = continue_with(last, partial(events, [("new", "")]), learning=False)
     assert (joined.skipped_events, len(joined.period.events.time)) == (1, 2)
@@ -103,7 +103,7 @@ def test_more_classes_than_there_was_room_for(earlier):
 def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypatch):
     monkeypatch.setattr("otgnet_jax.graph.history.OLDER_VALIDATION_NODES", 2)
     last = earlier.checkpoint
-    events = [(last.catalogue.ids[0], "new", last.frontier.time[0] + 1)]
+    events = [(last.catalogue.ids[0], "new", last.history.facts.events.time[-1] + 1)]
     period = continue_with(last, partial(events, [("new", "class_0")]), learning=True).period
     task = open_task(2, last.history, period, 3)
     work = workspace.plan_work(task, Plan(task.fresh), 100, Reach(), Capacity())
@@ -181,7 +181,7 @@ def test_months_are_learned_in_the_order_they_were_built(january):
         otg.update(february, "jan")
     with pytest.raises(otg.InputError, match="other: was built on jan, but the run has learned"):
         otg.update(february, "other")
-    by_hand = otg.update(february, partial(rows=[("c", "tea")]))
+    by_hand = otg.update(february, partial(rows=[("c", "tea")], width=0))
     assert "f" in set(otg.update(by_hand, "mar").predictions.node)
 
 
@@ -206,8 +206,6 @@ def test_text_that_comes_after_the_log_is_used(january, text, label):
         zip(result.checkpoint.catalogue.ids, result.checkpoint.history.features, strict=True)
     )
     np.testing.assert_array_equal(features["x"], features["a" if text == "mint" else "c"])
-    kept = continue_with(result.checkpoint, partial(rows=[("x", "")], width=16), learning=True)
-    assert kept.period.late is None
 
 
 def test_a_new_users_old_events_are_learned_once(january):

@@ -3,12 +3,15 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from otgnet_jax.data.build.text import Encoder, make_encoder
+from otgnet_jax.data.build.delivery import Items
+from otgnet_jax.data.build.text import Encoder, hashed_width, make_encoder
+from otgnet_jax.data.folder import RECIPE_FILE
+from otgnet_jax.data.ledger import Ledger
 from otgnet_jax.errors import InputError
+from otgnet_jax.tables.columns import find
 from otgnet_jax.tables.dates import DAY, SECOND
-from otgnet_jax.tables.table import Table
-from otgnet_jax.tables.times import Times
 
 LINKS = 3
 _UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
@@ -24,13 +27,30 @@ class Settings:
     features: str | None
     width: int
 
+    @property
+    def stored_width(self) -> int:
+        return self.width - hashed_width(self.features)
+
+
+def read_settings(folder: Path, recipe: dict[str, Any]) -> Settings:
+    if not recipe.keys() >= {"id", "links", "window", "dated", "features", "width"}:
+        raise InputError(
+            f"{folder}: --previous needs a folder from `otgnet build`, with its {RECIPE_FILE}."
+        )
+    return Settings(**{name: recipe[name] for name in Settings.__annotations__ if name in recipe})
+
 
 def choose_encoder(
-    has_text: bool, past: Settings | None, glove: str | Path | None, width: int | None
+    given: Items, known: Ledger, past: Settings | None, glove: str | Path | None, width: int | None
 ) -> Encoder | None:
+    wanted = glove or width or (past and past.features)
+    if given.texts is None and wanted and (find(given.nodes.ids, known.ids) < 0).any():
+        raise InputError(
+            f"{given.table.source}: there is no column named text to make features from."
+        )
     if past is None:
-        return make_encoder(glove, width) if has_text else None
-    if past.features is None and glove is None and width is None:
+        return None if given.texts is None else make_encoder(glove, width)
+    if not wanted:
         return None
     encoder = make_encoder(glove, past.width if glove is None and width is None else width)
     if encoder.recipe != past.features:
@@ -42,8 +62,7 @@ def choose_encoder(
 
 
 def choose_settings(
-    rows: Table,
-    times: Times,
+    dated: bool,
     past: Settings | None,
     links: int | None,
     window: str | float | None,
@@ -51,10 +70,7 @@ def choose_settings(
 ) -> Settings:
     if past is None:
         recipe, width = (encoder.recipe, encoder.width) if encoder else (None, 0)
-        return Settings(links or LINKS, _window(window, times.dated), times.dated, recipe, width)
-    if len(rows) and times.dated != past.dated:
-        kind = "dates" if past.dated else "numbers"
-        raise rows.error(0, f"time {rows.cell('time', 0)} follows a build whose times are {kind}.")
+        return Settings(links or LINKS, _window(window, dated), dated, recipe, width)
     for option, now, then in (
         ("--links", links, past.links),
         ("--window", _window(window, past.dated), past.window),

@@ -1,6 +1,7 @@
 """Text as features, with nothing fitted: a text's vector depends on that text alone."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Protocol
 
@@ -109,6 +110,12 @@ class WordVectors:
         if len(vector) != self.width or not np.isfinite(vector).all():
             raise InputError(f"{self._path}: the line of {word!r} is not {self.width} numbers.")
         return vector
+
+
+def hashed_width(recipe: str | None) -> int:
+    """How many leading columns of features with this recipe are hashed text."""
+    found = re.match(r"hashed text, version 1, width (\d+)", recipe or "")
+    return int(found[1]) if found else 0
 
 
 def make_encoder(glove: str | Path | None, width: int | None) -> Encoder:

@@ -43,6 +43,8 @@ class Parts:
 class PlusLearner(Learner):
     """Its memory holds `content`, `gaps`, `tables`, the `buffer`, and what `_fit` adds."""
 
+    refits = True
+
     def __init__(self, method: Method, config: Config) -> None:
         super().__init__(method, config)
         self.parts: Parts = method.strategy

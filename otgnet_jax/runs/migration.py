@@ -1,0 +1,59 @@
+"""Checkpoints of format 1, which held counts and each node's latest neighbours but no facts."""
+
+from typing import Any
+
+import numpy as np
+
+from otgnet_jax.data.changes import find_events, keys
+from otgnet_jax.data.graph import TEST, VAL
+from otgnet_jax.graph.history import FEATURE_CLIP
+from otgnet_jax.graph.neighbours import NOBODY, Events
+
+
+def from_format_1(manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Rewrites both in place as format 2. The counts stay, so predictions do not change."""
+    history, catalogue = arrays["history"], arrays["catalogue"]
+    events = _remembered_events(history["latest"], Events(**arrays["frontier"]))
+    no_width = np.zeros(0, np.float32)
+    for table in ("latest", "latest_training"):
+        history[table]["events"] = np.zeros_like(history[table]["nodes"])
+    history |= {
+        "edge_mean": no_width,
+        "edge_scale": no_width,
+        "held_out": np.isin(catalogue["split"], (VAL, TEST)),
+        "facts": {
+            "events": events._asdict(),
+            "edge_features": np.zeros((len(events.time), 0), np.float32),
+            "features": _unscaled(history),
+            "keys": keys(manifest["ids"]),
+            "class_keys": keys(manifest["class_names"][: len(catalogue["class_task"])]),
+            "touches": None,
+        },
+    }
+    catalogue["stated"] = catalogue["split"]
+    names_tasks = manifest["config"]["classes_per_task"] is not None
+    manifest |= {"texts": None, "flags": {"names_tasks": names_tasks, "gives_split": True}}
+
+
+def _remembered_events(latest: dict[str, np.ndarray], last: Events) -> Events:
+    """The events among some node's latest. Only those at the `last` instant kept their direction.
+
+    The others are taken to go from the newer node to the older, as most links of a log do.
+    """
+    node, slot = np.nonzero(latest["nodes"] != NOBODY)
+    other, time = latest["nodes"][node, slot], latest["times"][node, slot]
+    seen = Events(np.maximum(node, other).astype(np.int32), np.minimum(node, other), time)
+    own, theirs = seen.take(node >= other), seen.take(node < other)
+    events = _joined(own, theirs.take(find_events(theirs, own) < 0))
+    return _joined(events.take(~np.isin(events.time, last.time)), last)
+
+
+def _joined(*parts: Events) -> Events:
+    events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+    return events.take(np.argsort(events.time, kind="stable"))
+
+
+def _unscaled(history: dict[str, Any]) -> np.ndarray:
+    scaled, mean, scale = history["features"], history["feature_mean"], history["feature_scale"]
+    was_zero = (scaled == -mean / scale) & (np.abs(scaled) < FEATURE_CLIP)
+    return np.where(was_zero, np.float32(0), scaled * scale + mean)
