@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from experiments.tables import paper
-from experiments.tables.formats import Table
-from experiments.tables.rows import SCORE_NAMES, Row, spread
+from experiments.tables.formats import ResultTable
+from experiments.tables.rows import SCORE_NAMES, MethodRow, spread
 from experiments.tables.runs import working_seconds
 
 # Each column's score and summary, and which way is better.
@@ -18,8 +18,8 @@ COLUMNS = {
 
 
 def score_table(
-    name: str, title: str, rows: Sequence[Row], head: str, preset: str | None = None
-) -> Table:
+    name: str, title: str, rows: Sequence[MethodRow], head: str, preset: str | None = None
+) -> ResultTable:
     published = paper.published(preset)
     beside = any(row.method in published for row in rows)
     caption = (
@@ -34,7 +34,7 @@ def score_table(
             f"{preset.capitalize()}. They are comparable only on the authors' processed data."
         )
 
-    def cells(row: Row) -> dict[str, Any]:
+    def cells(row: MethodRow) -> dict[str, Any]:
         theirs = published.get(row.method, {})
         seconds = spread(map(working_seconds, row.results.values()))
         return {
@@ -47,11 +47,11 @@ def score_table(
         }
 
     body = [cells(row) for row in rows]
-    return Table(name, title, caption, body, _best(body), {"Seconds": 1})
+    return ResultTable(name, title, caption, body, _best(body), {"Seconds": 1})
 
 
-def time_table(rows: Sequence[Row]) -> Table:
-    def cells(row: Row) -> dict[str, Any]:
+def time_table(rows: Sequence[MethodRow]) -> ResultTable:
+    def cells(row: MethodRow) -> dict[str, Any]:
         runs = [result["seconds"] for result in row.results.values()]
 
         def per_task(name: str) -> float:
@@ -76,7 +76,7 @@ def time_table(rows: Sequence[Row]) -> Table:
     digits = dict.fromkeys(("Training epoch", "Validation", "Selection"), 3)
     digits |= dict.fromkeys(("Epochs per task", "Run", "Compilation"), 1)
     body = [cells(row) for row in rows if row.results]
-    return Table("times", "Time per epoch", caption, body, digits=digits)
+    return ResultTable("times", "Time per epoch", caption, body, digits=digits)
 
 
 def _best(body: Sequence[dict[str, Any]]) -> set[tuple[int, str]]:

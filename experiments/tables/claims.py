@@ -6,14 +6,14 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from experiments.tables.formats import Table
+from experiments.tables.formats import ResultTable
 from experiments.tables.paper import CLAIMS, OTGNET
-from experiments.tables.rows import SCORE_NAMES, Row, spread
+from experiments.tables.rows import SCORE_NAMES, MethodRow, spread
 
 LEVEL = 0.95
 
 
-def claim_table(rows: Sequence[Row], head: str) -> Table:
+def claim_table(rows: Sequence[MethodRow], head: str) -> ResultTable:
     body = [
         {"Data": ours.data, "Claim": claim, "Score": name, **compared}
         for ours in rows
@@ -27,7 +27,7 @@ def claim_table(rows: Sequence[Row], head: str) -> Table:
         f"deviation. A claim holds if the {LEVEL:.0%} t-interval of the mean lies above zero, and "
         "fails if it lies below. The interval covers seeds only: all runs share one split."
     )
-    return Table("claims", "The paper's claims", caption, body)
+    return ResultTable("claims", "The paper's claims", caption, body)
 
 
 def interval(differences: Sequence[float]) -> tuple[float, float] | None:
@@ -44,7 +44,9 @@ def verdict(differences: Sequence[float]) -> str:
     return "holds" if bounds[0] > 0 else "fails" if bounds[1] < 0 else "not settled"
 
 
-def _compare(ours: Row, rows: Sequence[Row], methods: Sequence[str], score: str) -> dict[str, Any]:
+def _compare(
+    ours: MethodRow, rows: Sequence[MethodRow], methods: Sequence[str], score: str
+) -> dict[str, Any]:
     """Against the strongest of `methods`. To hold, the claim must hold against each of them."""
     own = ours.by_seed(score)
     paired = {

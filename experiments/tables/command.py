@@ -35,7 +35,7 @@ def tables(
     from experiments.tables import comparison, launch, paper
     from experiments.tables.formats import escape_markdown, write_text
     from experiments.tables.planning import Planner
-    from experiments.tables.rows import Row, outside_rows
+    from experiments.tables.rows import MethodRow, outside_rows
     from experiments.tables.sweeps import Sweep
 
     base = training.config()
@@ -56,7 +56,7 @@ def tables(
     failures = launch.finish([run for row in rows for run in row], out, workers)
 
     written = [each.write(out) for each in sweeps] or comparison.write(
-        [Row.of(row) for row in rows], added, base, training.preset, out
+        [MethodRow.of(row) for row in rows], added, base, training.preset, out
     )
     page = "\n".join(table.markdown() for table in written)
     if failures:

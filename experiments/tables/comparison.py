@@ -6,14 +6,18 @@ from pathlib import Path
 from experiments.tables import paper, plots
 from experiments.tables.accuracy import score_table, time_table
 from experiments.tables.claims import claim_table
-from experiments.tables.formats import Table
-from experiments.tables.rows import Row, head_name
+from experiments.tables.formats import ResultTable
+from experiments.tables.rows import MethodRow, head_name
 from otgnet_jax.config import Config
 
 
 def write(
-    rows: Sequence[Row], outside: Sequence[Row], config: Config, preset: str | None, out: Path
-) -> list[Table]:
+    rows: Sequence[MethodRow],
+    outside: Sequence[MethodRow],
+    config: Config,
+    preset: str | None,
+    out: Path,
+) -> list[ResultTable]:
     # A table left by an earlier command would pass for one of this command's.
     for name in (*paper.TABLES, "claims", "times"):
         for suffix in ("md", "tex", "csv", "png"):

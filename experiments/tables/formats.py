@@ -25,7 +25,7 @@ _LATEX = {
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     """Rows map column names to cells: text, a number, a `Spread`, or None."""
 
     name: str  # of its files

@@ -9,7 +9,7 @@ from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
 from experiments.tables.paper import OTGNET
-from experiments.tables.rows import SCORE_NAMES, Row, Spread, spread
+from experiments.tables.rows import SCORE_NAMES, MethodRow, Spread, spread
 from otgnet_jax.runs.scoring import mean
 from otgnet_jax.tables.files import staged
 
@@ -18,7 +18,7 @@ Lines = Mapping[tuple[str, str, str], Sequence[Spread | None]]
 _MOST_TICKS = 12
 
 
-def over_tasks(rows: Sequence[Row], path: Path) -> None:
+def over_tasks(rows: Sequence[MethodRow], path: Path) -> None:
     """After each task, the mean accuracy on the tasks so far."""
     lines = {
         (row.data, score, row.method): [

@@ -28,14 +28,14 @@ def spread(values: Iterable[float | None]) -> Spread | None:
 
 
 @dataclass(frozen=True)
-class Row:
+class MethodRow:
     data: str
     method: str
     results: dict[int, dict[str, Any]]  # by seed
     failed: int = 0
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Row":
+    def of(cls, runs: Sequence[Run]) -> "MethodRow":
         results = {run.config.seed: result for run in runs if (result := run.result())}
         return cls(runs[0].source.name, runs[0].config.method, results, len(runs) - len(results))
 
@@ -56,9 +56,9 @@ def head_name(per_task_heads: bool) -> str:
 
 def outside_rows(
     places: Sequence[Path], sources: Sequence[Source], config: Config, taken: Sequence[str]
-) -> list[Row]:
+) -> list[MethodRow]:
     """The results in or under `places`. Each must match the table's data, protocol and head."""
-    rows: dict[tuple[str, str], Row] = {}
+    rows: dict[tuple[str, str], MethodRow] = {}
     for file in dict.fromkeys(file.resolve() for place in places for file in _files(place)):
         result = _read(file)
         method, seed = result["method"], result["seed"]
@@ -74,7 +74,7 @@ def outside_rows(
             )
         if method in taken:
             raise InputError(f"{file}: the name {method!r} is taken; score with another --method")
-        row = rows.setdefault((matching[0].name, method), Row(matching[0].name, method, {}))
+        row = rows.setdefault((matching[0].name, method), MethodRow(matching[0].name, method, {}))
         if seed in row.results:
             raise InputError(f"{file}: {method!r} already has a result with seed {seed}")
         row.results[seed] = result

@@ -7,9 +7,9 @@ from typing import Any
 
 from experiments.tables import plots
 from experiments.tables.accuracy import score_table
-from experiments.tables.formats import Table
+from experiments.tables.formats import ResultTable
 from experiments.tables.planning import Planner
-from experiments.tables.rows import SCORE_NAMES, Row, head_name
+from experiments.tables.rows import SCORE_NAMES, MethodRow, head_name
 from experiments.tables.runs import Run
 from otgnet_jax.config import Config
 
@@ -32,8 +32,8 @@ class Sweep:
         ]
         return cls(name, values, rows)
 
-    def write(self, out: Path) -> Table:
-        name, rows = f"sweep-{self.setting}", [Row.of(runs) for runs in self.rows]
+    def write(self, out: Path) -> ResultTable:
+        name, rows = f"sweep-{self.setting}", [MethodRow.of(runs) for runs in self.rows]
         configs = [runs[0].config for runs in self.rows]
         heads = " or ".join(sorted({head_name(config.per_task_heads) for config in configs}))
         table = score_table(name, f"Sweep of {self.setting}", rows, heads)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from experiments.tables.formats import Table
+from experiments.tables.formats import ResultTable
 from experiments.tables.planning import Planner
 from experiments.tables.runs import Run
 from otgnet_jax.config import Config
@@ -43,7 +43,7 @@ def plan(
     return trials
 
 
-def choose(trials: Mapping[str, Sequence[Trial]], config: Config) -> tuple[Table, str]:
+def choose(trials: Mapping[str, Sequence[Trial]], config: Config) -> tuple[ResultTable, str]:
     """The table of scores, and the chosen settings as TOML."""
     rows, bold, sections = [], set(), []
     for index, (method, points) in enumerate(trials.items()):
@@ -62,7 +62,7 @@ def choose(trials: Mapping[str, Sequence[Trial]], config: Config) -> tuple[Table
         "Class-incremental AP on validation nodes, averaged over data and seeds. A rate is a "
         "multiple of the method's own learning rate."
     )
-    return Table("tuning", "Tuning", caption, rows, bold), "\n".join(sections)
+    return ResultTable("tuning", "Tuning", caption, rows, bold), "\n".join(sections)
 
 
 def _unchanged(trial: Trial, config: Config) -> int:

@@ -5,12 +5,8 @@ import os
 import signal
 import threading
 import traceback
-from contextlib import suppress
 from functools import cache, lru_cache
-from multiprocessing.connection import Connection
 from pathlib import Path
-
-import psutil
 
 import otgnet_jax as otg
 from experiments.tables.identity import code_hash
@@ -18,8 +14,8 @@ from experiments.tables.runs import Run, Source
 from otgnet_jax.cli.options import prepare
 
 
-def serve(parent: Connection, cores: list[int] | None) -> None:
-    """Answers each run with the bytes now held. `cores` is None for the whole machine."""
+def start(cores: list[int] | None) -> None:
+    """`cores` is None for the whole machine."""
     if cores:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves GPU memory
         if hasattr(os, "sched_setaffinity"):
@@ -28,10 +24,6 @@ def serve(parent: Connection, cores: list[int] | None) -> None:
     for number in {signal.SIGINT, getattr(signal, "SIGUSR2", signal.SIGINT)}:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            perform(parent.recv())
-            parent.send(psutil.Process().memory_info().rss)
 
 
 def perform(run: Run) -> None:

@@ -4,7 +4,7 @@ from scipy import stats
 
 from experiments.tables import claims, paper
 from experiments.tables.accuracy import score_table
-from experiments.tables.rows import Row
+from experiments.tables.rows import MethodRow
 
 
 def row(method, aps, data="graph", af=5.0):
@@ -13,7 +13,9 @@ def row(method, aps, data="graph", af=5.0):
         seconds = {"total": 10.0, "compile": 4.0}
         return {"class_incremental": summary, "task_incremental": summary, "seconds": seconds}
 
-    return Row(data, method, {seed: result(ap) for seed, ap in enumerate(aps) if ap is not None})
+    return MethodRow(
+        data, method, {seed: result(ap) for seed, ap in enumerate(aps) if ap is not None}
+    )
 
 
 def test_the_best_is_bold_per_graph_but_never_the_upper_bound():
@@ -22,7 +24,7 @@ def test_the_best_is_bold_per_graph_but_never_the_upper_bound():
         row("joint", [90.0], af=0.0),
         row("otgnet", [60.0, 64.0]),
         row("ridge", [10.0], "second", af=None),
-        Row("second", "otgnet", {}, failed=2),
+        MethodRow("second", "otgnet", {}, failed=2),
     ]
     table = score_table("extra", "Extra", rows, "one head per task")
     lines = table.markdown().splitlines()[-5:]
