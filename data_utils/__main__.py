@@ -7,9 +7,9 @@ from typer import Argument, Option, Typer, echo
 
 from data_utils.reddit import read_reddit
 from data_utils.taobao import read_taobao
+from data_utils.words import text_encoder
 from data_utils.yelp import read_yelp
 from otgnet_jax.cli.exits import run_app
-from otgnet_jax.data.build.text import make_encoder
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.tables.files import check_unused
@@ -38,7 +38,7 @@ def reddit(
 ) -> None:
     """Posts, from Pushshift's comment dumps."""
     check_unused(out)
-    _write(read_reddit(dumps, make_encoder(glove, None)), out)
+    _write(read_reddit(dumps, text_encoder(glove)), out)
 
 
 @app.command()
@@ -50,7 +50,7 @@ def yelp(
 ) -> None:
     """Businesses, from the Yelp Open Dataset."""
     check_unused(out)
-    _write(read_yelp(businesses, reviews, make_encoder(glove, None)), out)
+    _write(read_yelp(businesses, reviews, text_encoder(glove)), out)
 
 
 @app.command()

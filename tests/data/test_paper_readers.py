@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from data_utils import reddit, taobao
+from data_utils.words import text_encoder
 from otgnet_jax.data.build.text import WordVectors
 from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables import json_lines
+from otgnet_jax.tables.columns import text_array
 from otgnet_jax.tables.files import zstd
 
 JULY, AUGUST = 1_246_406_400, 1_249_084_800
@@ -114,3 +116,13 @@ def test_taobao(tmp_path, labels):
     assert np.array_equal(graph.features, np.outer([-1.5, 0, 0], np.ones(128)))
     with pytest.raises(InputError, match="has 1 classes to choose from, and needs 30"):
         taobao.read_taobao(tmp_path / "clicks.csv", tmp_path / "emb.csv")
+
+
+def test_words_are_cut_as_the_authors_cut_them(tmp_path):
+    known = {"don't": [1, 0], "us": [0, 2], "(see": [4, 4], "don": [9, 9], "go": [0, 1]}
+    (glove := tmp_path / "glove.txt").write_text(
+        "".join(f"{w} {a} {b}\n" for w, (a, b) in known.items())
+    )
+    texts = ["Don't GO!", "(see: U.S.)", "go  go\ngo go?", ""]
+    expected = [[0.5, 0.5], [2, 3], [0, 0.25], [0, 0]]
+    assert text_encoder(glove)(text_array(texts)).tolist() == expected
