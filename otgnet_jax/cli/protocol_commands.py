@@ -89,7 +89,7 @@ def score(
     with staged(out) as draft:
         draft.mkdir()
         (draft / RESULT).write_text(json.dumps(result, indent=1, allow_nan=False) + "\n")
-    print(scoring.describe(*(scoring.Summary(**result[name]) for name in outside.SCORES)))
+    print(scoring.describe(*(scoring.Summary(**result[name]) for name in scoring.SCORES)))
     print(f"\nResults are in {out}")
 
 

@@ -92,21 +92,14 @@ def _score(
 ) -> dict[str, Any]:
     class_task = catalogue.class_task
     # All held-out nodes are read, so that no label decides which nodes share a batch.
-    held_out = np.flatnonzero(np.isin(catalogue.split, (VAL, TEST)))
+    held_out = catalogue.among(VAL, TEST)
     seen = catalogue.truth[held_out] < len(class_task)
     nodes, logits = held_out[seen], learner.score(memory, history, held_out).logits[seen]
     if not np.isfinite(logits.max(axis=1)).all():
         raise TrainingError(f"task {tasks}: a score is not finite")
     truth, is_test = catalogue.truth[nodes], catalogue.split[nodes] == TEST
-    predicted = {
-        "class_incremental": logits.argmax(axis=1),
-        "task_incremental": scoring.within_task(logits, truth, class_task),
-    }
     return {
-        part: {
-            name: scoring.accuracy_row(classes[mask], truth[mask], class_task, tasks)
-            for name, classes in predicted.items()
-        }
+        part: scoring.score_row(logits[mask], truth[mask], class_task, tasks)
         for part, mask in (("test", is_test), ("validation", ~is_test))
     }
 
@@ -115,7 +108,7 @@ def _headline(task: int, entry: dict[str, Any]) -> str:
     seconds = entry["seconds"]
     epochs = f"{seconds['epochs']} epochs, " if seconds["epochs"] else ""
     line = f"task {task + 1}: {epochs}{seconds['total']:.1f} s"
-    for name, row in entry["test"].items():
-        if (ap := scoring.mean(row)) is not None:
+    for name in scoring.SCORES:
+        if (ap := scoring.mean(entry["test"][name])) is not None:
             line += f", {name.replace('_', '-')} {ap:.1f}"
     return line

@@ -13,7 +13,6 @@ from otgnet_jax.errors import InputError
 from otgnet_jax.graph.protocol import Schedule
 from otgnet_jax.runs import scoring
 from otgnet_jax.runs.catalogue import schedule_for
-from otgnet_jax.runs.scoring import FORMAT, SCORES
 from otgnet_jax.tables.columns import find, text_array
 from otgnet_jax.tables.numbers import read_numbers
 
@@ -40,7 +39,7 @@ def score(
     tasks = _tasks(schedule, config)
     rows = _read(predictions, graph, schedule)
     class_task = schedule.class_task[schedule.class_order]
-    matrices: dict[str, scoring.Matrix] = {name: [] for name in SCORES}
+    scored = []
     for task in range(tasks):
         seen = class_task[class_task <= task]
         nodes = np.flatnonzero((schedule.split == TEST) & (schedule.node_period <= task))
@@ -48,11 +47,9 @@ def score(
         _refuse_gaps(predictions, task, graph.node_ids[nodes], logits, seen)
         truth = np.argsort(schedule.class_order)[graph.labels[nodes]]
         logits, truth = logits[truth < len(seen)], truth[truth < len(seen)]
-        predicted = logits.argmax(axis=1), scoring.within_task(logits, truth, seen)
-        for name, classes in zip(SCORES, predicted, strict=True):
-            matrices[name].append(scoring.accuracy_row(classes, truth, seen, task + 1))
-    return {
-        "format": FORMAT,
+        scored.append(scoring.score_row(logits, truth, seen, task + 1))
+    names = [graph.class_names[label] for label in schedule.class_order]
+    return scoring.result_content(scored, names, seen, logits.argmax(axis=1), truth) | {
         "method": config.method,
         "seed": config.seed,
         "config": {name: getattr(config, name) for name in SHARED_SETTINGS},
@@ -60,10 +57,6 @@ def score(
         "device": None,
         "data_hash": graph.fingerprint(),
         "protocol_hash": protocol_hash(schedule, config),
-        **{name: scoring.summarise(matrix)._asdict() for name, matrix in matrices.items()},
-        "classes": [graph.class_names[label] for label in schedule.class_order[: len(seen)]],
-        "class_task": seen.tolist(),
-        "confusion": scoring.confusion(predicted[0], truth, len(seen)),
         "seconds": {"total": seconds, "compile": 0.0, "tasks": []},
     }
 

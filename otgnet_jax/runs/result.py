@@ -21,7 +21,7 @@ from otgnet_jax.runs import scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import RESULT
 from otgnet_jax.runs.prediction import Prediction, classify
-from otgnet_jax.runs.scoring import FORMAT, SCORES
+from otgnet_jax.runs.scoring import SCORES
 from otgnet_jax.tables.files import staged
 
 _PACKAGES = ("otgnet-jax", "jax", "flax", "optax", "numpy")
@@ -47,7 +47,10 @@ class Result:
 
     def summary(self, score: str, part: str = "test") -> scoring.Summary:
         """`part` is "test" or "validation"."""
-        return scoring.summarise([entry[part][score] for entry in self.checkpoint.log])
+        return scoring.summaries(self._rows(part))[score]
+
+    def _rows(self, part: str) -> list[dict[str, Any]]:
+        return [entry[part] for entry in self.checkpoint.log]
 
     @cached_property
     def hidden(self) -> Prediction:
@@ -77,24 +80,18 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The content of result.json."""
         checkpoint, catalogue = self.checkpoint, self.checkpoint.catalogue
-        classes = len(catalogue.class_task)
         hidden = catalogue.among(VAL, TEST, UNLABELLED)
-        truth = catalogue.truth[hidden]
-        tested = (catalogue.split[hidden] == TEST) & (truth < classes)
-        predicted = self.hidden.probabilities.argmax(axis=1)
-        return {
-            "format": FORMAT,
+        truth, predicted = catalogue.truth[hidden], self.hidden.probabilities.argmax(axis=1)
+        tested = (catalogue.split[hidden] == TEST) & (truth < len(catalogue.class_task))
+        rows, classes = self._rows("test"), (catalogue.class_names, catalogue.class_task)
+        return scoring.result_content(rows, *classes, predicted[tested], truth[tested]) | {
             "method": checkpoint.config.method,
             "seed": checkpoint.config.seed,
             "config": asdict(checkpoint.config),
             "versions": {name: version(name) for name in _PACKAGES},
             "device": default_device().device_kind,
             "data_hash": checkpoint.source["hash"],
-            **{score: self.summary(score)._asdict() for score in SCORES},
             "validation": {score: self.summary(score, "validation")._asdict() for score in SCORES},
-            "classes": list(catalogue.class_names[:classes]),
-            "class_task": catalogue.class_task.tolist(),
-            "confusion": scoring.confusion(predicted[tested], truth[tested], classes),
             "notes": [entry["notes"] for entry in checkpoint.log],
             "seconds": self.seconds,
         }

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,39 @@ def summarise(matrix: Matrix) -> Summary:
         if final is not None
     ]
     return Summary(mean(last), mean(falls), matrix)
+
+
+def score_row(
+    logits: np.ndarray, truth: np.ndarray, class_task: np.ndarray, tasks: int
+) -> dict[str, Any]:
+    """One row of each matrix, from some nodes' logits over the classes seen so far."""
+    predicted = logits.argmax(axis=1), within_task(logits, truth, class_task)
+    return {
+        name: accuracy_row(classes, truth, class_task, tasks)
+        for name, classes in zip(SCORES, predicted, strict=True)
+    }
+
+
+def summaries(rows: Sequence[dict[str, Any]]) -> dict[str, Summary]:
+    """Each score's summary, from every task's `score_row`."""
+    return {name: summarise([row[name] for row in rows]) for name in SCORES}
+
+
+def result_content(
+    rows: Sequence[dict[str, Any]],
+    class_names: Sequence[str],
+    class_task: np.ndarray,
+    predicted: np.ndarray,
+    truth: np.ndarray,
+) -> dict[str, Any]:
+    """The part of result.json that the test nodes give, whoever predicted them."""
+    return {
+        "format": FORMAT,
+        **{name: summary._asdict() for name, summary in summaries(rows).items()},
+        "classes": list(class_names[: len(class_task)]),
+        "class_task": class_task.tolist(),
+        "confusion": confusion(predicted, truth, len(class_task)),
+    }
 
 
 def within_task(logits: np.ndarray, truth: np.ndarray, class_task: np.ndarray) -> np.ndarray:
