@@ -44,8 +44,7 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
     """Holds the folder for one run. Refuses one whose content the run would overwrite."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: this is a file; give a new folder")
-    if not (folder / LOCK).exists():
-        _refuse_occupied(folder, resume)  # before a lock file is left among the user's own
+    _refuse_occupied(folder, resume)  # before a lock file is left among the user's own
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / LOCK).acquire(timeout=0)
@@ -74,13 +73,20 @@ def _refuse_occupied(folder: Path, resume: bool) -> None:
         if not resume:
             raise InputError(f"{folder}: holds a run; add --resume to go on, or give a new folder")
         return
-    if any(folder.glob(f"{SEED_PREFIX}*/{LOCK}")):
+    if any(folder.glob(f"{SEED_PREFIX}*/{CURVES}")):
         raise InputError(f"{folder}: holds several seeds; add --seeds N, or give a new folder")
     # A run that died before its first checkpoint leaves nothing worth keeping.
-    leftovers = (LOCK, CURVES) if (folder / LOCK).exists() else ()
     for path in folder.glob("*"):
-        if path.name not in leftovers and not path.match(_DRAFTS):
+        if not (path.name == LOCK or path.match(_DRAFTS) or _is_curves(path)):
             raise _not_empty(path)
+
+
+def _is_curves(path: Path) -> bool:
+    """Told by its content, as the lock file beside it does not outlive a run on Windows."""
+    if path.name != CURVES or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'{"task": '.startswith(file.read(9))
 
 
 def _not_empty(path: Path) -> InputError:

@@ -29,7 +29,7 @@ from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period, next_task
 from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
 from otgnet_jax.runs.prediction import Prediction, classify
-from otgnet_jax.runs.progress import skipped_note
+from otgnet_jax.runs.progress import OnEpoch, skipped_note
 from otgnet_jax.runs.result import Result
 from otgnet_jax.runs.session import Session, open_session
 
@@ -46,10 +46,15 @@ def run(
     out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
+    on_epoch: OnEpoch | None = None,
 ) -> Result:
-    """Learns a graph task by task. With `out`, writes a checkpoint after each, and the results."""
+    """Learns a graph task by task. With `out`, writes a checkpoint after each, and the results.
+
+    `on_epoch` gets each epoch's line of curves.jsonl as a dict, with the `seed` added. An exception
+    that it raises ends the run and passes through; the finished tasks' checkpoint is kept.
+    """
     config = config or Config()
-    return _run(graph, config, {config.seed: ""}, out, resume, progress)[0]
+    return _run(graph, config, {config.seed: ""}, out, resume, progress, on_epoch)[0]
 
 
 def run_seeds(
@@ -60,6 +65,7 @@ def run_seeds(
     out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
+    on_epoch: OnEpoch | None = None,
 ) -> list[Result]:
     """`run` for several seeds at once: those listed, or that many from the config's own.
 
@@ -74,7 +80,7 @@ def run_seeds(
         config.with_settings(seed=seed)  # refused now, before any folder is made
     own = listed[jax.process_index() :: jax.process_count()]
     folders = {seed: f"{SEED_PREFIX}{seed}" for seed in own}
-    return _run(graph, config, folders, out, resume, progress) if own else []
+    return _run(graph, config, folders, out, resume, progress, on_epoch) if own else []
 
 
 def update(
@@ -84,6 +90,7 @@ def update(
     out: Folder | None = None,
     resume: bool = False,
     progress: bool = False,
+    on_epoch: OnEpoch | None = None,
     **settings: Any,
 ) -> Result:
     """Learns one more period from its own data. The previous run stays as it is.
@@ -98,7 +105,7 @@ def update(
     source = with_delivery(old.source, graph) | {"hash": joined.hexdigest()}
     catalogue, period, _, skipped, idle = continue_with(old, graph, learning=True)
     config, source["tasks"] = old.config if idle else config, len(old.log) + (not idle)
-    with open_session(config, source, out, resume, progress) as session:
+    with open_session(config, source, out, resume, progress, on_epoch) as session:
         session.monitor.begin(session.log or old.log, len(old.log) + 1, config.epochs)
         session.monitor.say(skipped_note(skipped))
         if idle:
@@ -154,6 +161,7 @@ def _run(
     out: Folder | None,
     resume: bool,
     progress: bool,
+    on_epoch: OnEpoch | None,
 ) -> list[Result]:
     """One run for each seed in `folders`, which names its place within `out`."""
     if not isinstance(graph, TemporalGraph):
@@ -169,7 +177,7 @@ def _run(
         for seed, name in folders.items():
             own, folder = config.with_settings(seed=seed), None if out is None else Path(out, name)
             session = stack.enter_context(
-                open_session(own, source, folder, resume, progress, bar=not sessions)
+                open_session(own, source, folder, resume, progress, on_epoch, bar=not sessions)
             )
             if (learned := len(session.log)) > tasks:
                 raise InputError(

@@ -8,6 +8,7 @@ from otgnet_jax.data.changes import find_events, keys
 from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.graph.history import FEATURE_CLIP
 from otgnet_jax.graph.neighbours import NOBODY, Events
+from otgnet_jax.runs.scoring import count_row
 
 
 def from_format_1(manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -30,9 +31,20 @@ def from_format_1(manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
             "touches": None,
         },
     }
+    _add_counts(manifest["log"], catalogue)
     catalogue["stated"] = catalogue["split"]
     names_tasks = manifest["config"]["classes_per_task"] is not None
     manifest |= {"texts": None, "flags": {"names_tasks": names_tasks, "gives_split": True}}
+
+
+def _add_counts(log: list[dict[str, Any]], catalogue: dict[str, np.ndarray]) -> None:
+    """Only the last task's can be told, as nothing says when each node arrived."""
+    truth, class_task = catalogue["truth"], catalogue["class_task"]
+    for name, part in (("test", TEST), ("validation", VAL)):
+        for tasks, entry in enumerate(log, 1):
+            entry[name]["counts"] = [None] * tasks
+        scored = (catalogue["split"] == part) & (truth < len(class_task))
+        log[-1][name]["counts"] = count_row(truth[scored], class_task, len(log))
 
 
 def _remembered_events(latest: dict[str, np.ndarray], last: Events) -> Events:

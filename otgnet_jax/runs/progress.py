@@ -1,7 +1,7 @@
 """Tells how training goes: a bar on standard error, and JSON lines in the run's folder."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,18 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from otgnet_jax.runs.folder import CURVES
 
+OnEpoch = Callable[[dict[str, float]], object]
+
 
 def skipped_note(events: int) -> str:
     return f"skipped {events:,} events that the checkpoint already covers" if events else ""
 
 
 class Monitor:
-    def __init__(self, folder: Path | None, visible: bool, bar: bool) -> None:
+    def __init__(
+        self, folder: Path | None, visible: bool, bar: bool, on_epoch: OnEpoch | None
+    ) -> None:
+        self._on_epoch = on_epoch
         self._curves = folder / CURVES if folder else None
         self._console = Console(stderr=True, quiet=not visible, markup=False, highlight=False)
         self._bar = Progress(
@@ -52,6 +57,8 @@ class Monitor:
             completed=task + epoch / self._epochs,
             description=f"task {task + 1}/{self._tasks}, epoch {epoch}",
         )
+        if self._on_epoch:
+            self._on_epoch(point)
 
     def say(self, message: str) -> None:
         if message:

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 FORMAT = 1  # of result.json
+_Z = 1.959964  # standard deviations that hold 95%
 SCORES = ("class_incremental", "task_incremental")
 Matrix = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
+Counts = list[list[int | None]]  # the nodes behind each cell; None where an old run kept no count
 
 
 class Summary(NamedTuple):
     ap: float | None  # the mean of the last row
     af: float | None  # the mean fall from a task's best accuracy to its last
     matrix: Matrix
+    counts: Counts | None = None
 
 
-def summarise(matrix: Matrix) -> Summary:
+def summarise(matrix: Matrix, counts: Counts | None = None) -> Summary:
     """Cells without a test node are left out of both means."""
     last = matrix[-1]
     falls = [
@@ -25,7 +28,7 @@ def summarise(matrix: Matrix) -> Summary:
         for task, final in enumerate(last[:-1])
         if final is not None
     ]
-    return Summary(mean(last), mean(falls), matrix)
+    return Summary(mean(last), mean(falls), matrix, counts)
 
 
 def score_row(
@@ -33,7 +36,7 @@ def score_row(
 ) -> dict[str, Any]:
     """One row of each matrix, from some nodes' logits over the classes seen so far."""
     predicted = logits.argmax(axis=1), within_task(logits, truth, class_task)
-    return {
+    return {"counts": count_row(truth, class_task, tasks)} | {
         name: accuracy_row(classes, truth, class_task, tasks)
         for name, classes in zip(SCORES, predicted, strict=True)
     }
@@ -41,7 +44,8 @@ def score_row(
 
 def summaries(rows: Sequence[dict[str, Any]]) -> dict[str, Summary]:
     """Each score's summary, from every task's `score_row`."""
-    return {name: summarise([row[name] for row in rows]) for name in SCORES}
+    counts = [row["counts"] for row in rows]
+    return {name: summarise([row[name] for row in rows], counts) for name in SCORES}
 
 
 def result_content(
@@ -66,10 +70,14 @@ def within_task(logits: np.ndarray, truth: np.ndarray, class_task: np.ndarray) -
     return np.where(class_task == class_task[truth][:, None], logits, -np.inf).argmax(axis=1)
 
 
+def count_row(truth: np.ndarray, class_task: np.ndarray, tasks: int) -> Any:
+    return np.bincount(class_task[truth], minlength=tasks).tolist()
+
+
 def accuracy_row(
     predicted: np.ndarray, truth: np.ndarray, class_task: np.ndarray, tasks: int
 ) -> list[float | None]:
-    count = np.bincount(class_task[truth], minlength=tasks)
+    count = count_row(truth, class_task, tasks)
     right = np.bincount(class_task[truth], predicted == truth, minlength=tasks)
     return [float(100 * r / n) if n else None for r, n in zip(right, count, strict=True)]
 
@@ -85,15 +93,43 @@ def mean(cells: Sequence[float | None]) -> float | None:
     return sum(values) / len(values) if values else None
 
 
+def interval(
+    cells: Sequence[float | None], counts: Sequence[int | None]
+) -> tuple[float | None, float | None]:
+    """The 95% interval of the cells' mean: their Wilson intervals, combined in quadrature."""
+    scored = [
+        (cell / 100, count)
+        for cell, count in zip(cells, counts, strict=True)
+        if cell is not None and count
+    ]
+    if not scored:
+        return None, None
+    share, count = np.array(scored).T
+    pull = _Z**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    below, above = (np.linalg.norm(centre + side * half - share) / len(share) for side in (-1, 1))
+    return max(float(100 * (share.mean() - below)), 0.0), float(100 * (share.mean() + above))
+
+
 def describe(class_incremental: Summary, task_incremental: Summary) -> str:
-    """Both scores as text, each with its accuracy matrix."""
+    """Both scores as text, each with its accuracy matrix and the last row's intervals."""
 
     def block(title: str, summary: Summary) -> str:
         rows = [
             f"  after task {task:<3}" + "".join(f"{_cell(value):>7}" for value in row)
             for task, row in enumerate(summary.matrix, 1)
         ]
-        return "\n".join([f"{title}: AP {_cell(summary.ap)}, AF {_cell(summary.af)}", *rows])
+        head = f"{title}: AP {_cell(summary.ap)}, AF {_cell(summary.af)}"
+        if summary.counts is None or summary.ap is None:
+            return "\n".join([head, *rows])
+        last, counts = summary.matrix[-1], summary.counts[-1]
+        cells = [interval([cell], [count]) for cell, count in zip(last, counts, strict=True)]
+        rows.append(f"  {'nodes scored':<14}" + "".join(f"{count:>7}" for count in counts))
+        for name, ends in zip(("95% from", "95% to"), zip(*cells, strict=True), strict=True):
+            rows.append(f"  {name:<14}" + "".join(f"{_cell(end):>7}" for end in ends))
+        low, high = map(_cell, interval(last, counts))
+        return "\n".join([f"{head} (95% interval of AP: {low} to {high})", *rows])
 
     return "\n\n".join(
         [

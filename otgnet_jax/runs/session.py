@@ -13,7 +13,7 @@ from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import CHECKPOINT, RESULT, Folder, claimed
 from otgnet_jax.runs.machine import use_compilation_cache
-from otgnet_jax.runs.progress import Monitor
+from otgnet_jax.runs.progress import Monitor, OnEpoch
 from otgnet_jax.runs.result import Result
 
 
@@ -57,6 +57,7 @@ def open_session(
     out: Folder | None,
     resume: bool,
     progress: bool,
+    on_epoch: OnEpoch | None,
     bar: bool = True,
 ) -> Iterator[Session]:
     """Claims the folder."""
@@ -64,9 +65,10 @@ def open_session(
         raise InputError("--resume needs the run's folder: add --out DIR")
     use_compilation_cache()
     folder = None if out is None else Path(out)
+    tell = on_epoch and (lambda point: on_epoch(point | {"seed": config.seed}))
     with (
         claimed(folder, resume) if folder else nullcontext(),
-        Monitor(folder, progress, bar) as monitor,
+        Monitor(folder, progress, bar, tell) as monitor,
     ):
         yield Session(config, source, folder, monitor)
 

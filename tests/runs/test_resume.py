@@ -100,7 +100,7 @@ def test_a_mismatched_checkpoint_is_refused_by_name(copy, monkeypatch):
     with pytest.raises(otg.InputError, match=r"checkpoint.npz: was made from other data"):
         otg.run(otg.load("demo"), small.CONFIG, out=copy, resume=True)
     monkeypatch.setattr(checkpoint, "FORMAT", 0)
-    with pytest.raises(otg.InputError, match=r"checkpoint.npz: the checkpoint has format 1"):
+    with pytest.raises(otg.InputError, match=r"checkpoint.npz: the checkpoint has format 2"):
         checkpoint.load(copy)
 
 
@@ -127,4 +127,29 @@ def test_curves_are_replaced_only_where_a_run_left_them(tmp_path):
     assert [path.read_text() for path in own.iterdir()] == ["mine"]
     for resume in (False, True):
         with claimed(left, resume):
-            (left / "curves.jsonl").touch()
+            (left / "curves.jsonl").write_text('{"task": 0, "epoch": 0}\n' * resume)
+        (left / ".lock").unlink()  # as on Windows
+    with claimed(left, resume=True):
+        pass
+
+
+def test_a_callback_hears_each_epoch_and_may_end_the_run(reference, tmp_path):
+    class Pruned(Exception):
+        pass
+
+    def listen(point):
+        heard.append(point)
+        if point["task"] == 1:
+            raise Pruned
+
+    heard = []
+    with pytest.raises(Pruned):
+        otg.run(small.graph(), small.CONFIG, out=tmp_path, on_epoch=listen)
+    curves = [point for entry in reference.checkpoint.log for point in entry["curves"]]
+    assert heard == [point | {"seed": 0} for point in curves[: len(heard)]] and heard[1:]
+    for go_on in (otg.predict, otg.update):
+        with pytest.raises(otg.InputError, match=r"not finished.* after task 1.* --resume"):
+            go_on(tmp_path, small.graph())
+        (tmp_path / "curves.jsonl").unlink(missing_ok=True)  # the checkpoint alone tells it too
+    otg.run(small.graph(), small.CONFIG, out=tmp_path, resume=True)
+    assert_same_files(tmp_path, reference)

@@ -24,7 +24,8 @@ def test_a_stored_run_opens_whole_and_goes_on(folder):
         stored = pd.read_csv(folder / f"{name}.csv", dtype=text, keep_default_na=False)
         pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-2)
     stored = json.loads((folder / "result.json").read_text())
-    assert result.class_incremental._asdict() == stored["class_incremental"]
+    assert result.class_incremental[:3] == tuple(stored["class_incremental"].values())[:3]
+    assert sum(result.class_incremental.counts[-1]) == sum(map(sum, stored["confusion"]))
 
     later = otg.TemporalGraph.from_arrays(
         ["a"], ["b"], [10**9], ["new", None], [[1.0] * 8] * 2, node_ids=["a", "b"], partial=True
