@@ -15,10 +15,6 @@ def text_array(values: Iterable[str]) -> pa.Array:
     return pa.array(list(values), TEXT)
 
 
-def number_array(values: np.ndarray) -> pa.Array:
-    return pa.array(values)
-
-
 def to_arrow(values: Any) -> pa.Array:
     """A list, NumPy array, pandas series or Arrow column as one Arrow array."""
     if isinstance(values, pa.ChunkedArray):
@@ -35,10 +31,6 @@ def to_arrow(values: Any) -> pa.Array:
 
 def to_numpy(column: pa.Array) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
-
-
-def take(column: pa.Array, positions: np.ndarray) -> pa.Array:
-    return column.take(positions)
 
 
 def literal(value: str) -> pa.Scalar:

@@ -40,7 +40,7 @@ def read_times(table: Table, name: str = "time") -> Times:
         if times.values.dtype == np.int64 and (dates := decode_compact(times.values)) is not None:
             times = Times(dates, True)
         else:
-            refuse_other_unit(table, name, times.values)
+            _refuse_mixed_units(table, name, times.values)
     else:
         times = Times(read_dates(table, name), True)
     first, last = times.values.argmin(), times.values.argmax()
@@ -54,45 +54,23 @@ def read_times(table: Table, name: str = "time") -> Times:
     return times
 
 
-def refuse_other_unit(
-    table: Table, name: str, values: np.ndarray, earlier: np.ndarray | None = None
-) -> None:
-    """Refuses numeric times of which some are seconds since 1970 and others milliseconds, say.
+def _refuse_mixed_units(table: Table, name: str, values: np.ndarray) -> None:
+    """Some rows must not count seconds since 1970, say, and others milliseconds.
 
-    `earlier` holds times of earlier data, whose unit then stands. Its first and last will do.
-    """
-    if change := unit_change(values, earlier):
-        odd, cause = change
-        table.refuse(odd, name, cause)
-
-
-def unit_change(
-    values: np.ndarray, earlier: np.ndarray | None = None
-) -> tuple[np.ndarray, str] | None:
-    """Which of `values` are in another unit than the rest, and a phrase that says so.
-
-    Times that count from their own start pass through several of the usual ranges. They are told
-    apart by the values that lie between those ranges.
+    Times that count from their own start also pass through several of the usual ranges. They are
+    told apart by the values that lie between those ranges.
     """
     bounds = np.ravel(list(_UNITS.values()))
     place = np.searchsorted(bounds, values, "right")  # odd inside a range
     counts = np.bincount(place, minlength=len(bounds) + 1)
-    before = np.bincount(np.searchsorted(bounds, [] if earlier is None else earlier, "right"))
-    usual = (before if len(before) else counts).argmax()
-    counts[: len(before)] += before
-    if usual % 2 == 0 or counts[1::2].sum() < 0.9 * counts.sum():
-        return None
+    usual = counts.argmax()
+    if usual % 2 == 0 or counts[1::2].sum() < 0.9 * len(values):
+        return
     for other in 2 * np.flatnonzero(counts[1::2]) + 1:
-        odd = place == other
-        if (
-            other != usual
-            and odd.any()
-            and not counts[min(other, usual) + 1 : max(other, usual) : 2].any()
-        ):
+        if other != usual and not counts[min(other, usual) + 1 : max(other, usual) : 2].any():
             unit, rest = (list(_UNITS)[at // 2] for at in (other, usual))
-            where = "earlier times" if len(before) else "other rows"
-            return odd, f"looks like {unit}, and the {where} like {rest}. Use one unit."
-    return None
+            cause = f"looks like {unit}, and the other rows like {rest}. Use one unit."
+            table.refuse(place == other, name, cause)
 
 
 def parse_times(

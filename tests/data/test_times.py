@@ -3,7 +3,7 @@ import pytest
 
 from otgnet_jax.data.load import load
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.times import parse_times, unit_change
+from otgnet_jax.tables.times import parse_times
 
 
 @pytest.mark.parametrize(
@@ -115,14 +115,7 @@ def test_a_point_may_mark_thousands_between_semicolons(folder):
     assert load(folder("src;dst;time\na;b;0.987\na;b;1.234\n")).time.tolist() == [0.987, 1.234]
 
 
-def test_a_later_delivery_keeps_the_unit():
-    january = np.array([1_704_100_000, 1_704_100_060])
-    odd, cause = unit_change(np.array([1_707_100_000_000] * 5 + [1_707_100_000]), january)
-    assert odd.tolist() == [True] * 5 + [False] and "earlier times like seconds" in cause
-    assert unit_change(january + 3_000_000, january) is None
-    assert unit_change(january[:0], january) is None
-
-
 @pytest.mark.parametrize("span", [1e5, 5e9, 5e12, 5e15])
 def test_times_that_count_from_their_start_have_one_unit(span):
-    assert unit_change(np.linspace(0, span, 1000)) is None
+    times = np.linspace(0, span, 1001).astype(np.int64)
+    assert parse_times(times.astype(str)).values.tolist() == times.tolist()
