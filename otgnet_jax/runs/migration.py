@@ -9,11 +9,13 @@ from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.graph.history import FEATURE_CLIP
 from otgnet_jax.graph.neighbours import NOBODY, Events
 from otgnet_jax.runs.scoring import count_row
+from otgnet_jax.tables.columns import plain_numbers, text_array
 
 
 def from_format_1(manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Rewrites both in place as format 2. The counts stay, so predictions do not change."""
     history, catalogue = arrays["history"], arrays["catalogue"]
+    manifest |= {name: _as_read_now(manifest[name]) for name in ("ids", "class_names")}
     events = _remembered_events(history["latest"], Events(**arrays["frontier"]))
     no_width = np.zeros(0, np.float32)
     for table in ("latest", "latest_training"):
@@ -45,6 +47,12 @@ def _add_counts(log: list[dict[str, Any]], catalogue: dict[str, np.ndarray]) -> 
             entry[name]["counts"] = [None] * tasks
         scored = (catalogue["split"] == part) & (truth < len(class_task))
         log[-1][name]["counts"] = count_row(truth[scored], class_task, len(log))
+
+
+def _as_read_now(names: list[str]) -> list[str]:
+    """Format 1 kept 1.0 apart from 1. Later data spells both as 1, so must the run where it can."""
+    taken, plain = set(names), plain_numbers(text_array(names)).to_pylist()
+    return [old if new in taken else new for old, new in zip(names, plain, strict=True)]
 
 
 def _remembered_events(latest: dict[str, np.ndarray], last: Events) -> Events:

@@ -7,6 +7,7 @@ tasks of the small synthetic graph.
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -32,3 +33,16 @@ def test_a_stored_run_opens_whole_and_goes_on(folder):
     )
     assert "b" in set(otg.predict(folder, later).table.node)
     assert otg.update(folder, later, epochs=1).hidden.classes[-1] == "new"
+
+
+def test_names_that_format_1_held_as_floats_match_later_data(tmp_path):
+    with np.load(FIXTURES[0] / "checkpoint.npz") as stored:
+        members = dict(stored)
+    manifest = json.loads(members["manifest"].tobytes())
+    ids = manifest["ids"]
+    manifest["ids"] = [f"{node}.0" for node in ids]
+    manifest["class_names"][:3] = ["1.0", "1", "2.0"]
+    members["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    np.savez(tmp_path / "checkpoint.npz", **members)
+    catalogue = checkpoint.load(tmp_path).catalogue
+    assert (catalogue.ids.tolist(), catalogue.class_names[:3]) == (ids, ("1.0", "1", "2"))
