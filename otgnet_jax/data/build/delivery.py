@@ -131,8 +131,11 @@ def removed_keys(
 
 def read_any(name: str, given: Any, required: list[str], optional: list[str], bar: bool) -> Table:
     if isinstance(given, str | PathLike):
-        return read_table(Path(given), required, optional, progress=bar)
-    return frame_table(name, given, required, optional)
+        table = read_table(Path(given), required, optional, progress=bar)
+    else:
+        table = frame_table(name, given, required, optional)
+    table.warn_unused()
+    return table
 
 
 def as_list(names: Any) -> list[str]:
