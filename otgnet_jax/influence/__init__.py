@@ -2,7 +2,7 @@
 
 from otgnet_jax.influence.curvature import Curvature, hvp, inverse_hvp
 from otgnet_jax.influence.examples import Batches, shard
-from otgnet_jax.influence.model import ModelLoss
+from otgnet_jax.influence.objective import ModelLoss
 from otgnet_jax.influence.scoring import Scores, scores, scores_along, self_influence, top_k
 from otgnet_jax.influence.solution import Solution, SolveError, SolverSettings, Status
 from otgnet_jax.influence.solvers import solve

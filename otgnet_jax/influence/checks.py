@@ -10,7 +10,7 @@ from optax import tree
 
 from otgnet_jax.influence import trees
 from otgnet_jax.influence.chunks import Chunk, on_devices
-from otgnet_jax.influence.model import Objective
+from otgnet_jax.influence.objective import Objective
 
 _PROBE_ROWS = 8
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PyTree
 from optax import tree
 
 from otgnet_jax.influence import trees
-from otgnet_jax.influence.model import Objective
+from otgnet_jax.influence.objective import Objective
 
 _ACTIVATION_BYTES = 2**27
 _MAX_BATCH_SIZE = 4096
@@ -76,6 +76,7 @@ def on_devices(*static_names: str) -> Callable[[Callable], Callable]:
                     mesh=chunk.sharding.mesh,
                     in_specs=(chunk.sharding.spec, *[PartitionSpec()] * len(arrays)),
                     out_specs=PartitionSpec(),
+                    axis_names=set(jax.tree.leaves(chunk.axis)),  # others may shard parameters
                     check_vma=False,  # so that gradients stay local until they are summed
                 )
             return local(chunk, *arrays)

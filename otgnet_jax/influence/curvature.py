@@ -10,10 +10,12 @@ from jaxtyping import Array, ArrayLike, PyTree
 from optax import tree
 
 from otgnet_jax.influence import products
+from otgnet_jax.influence.arrays import on_any_mesh
 from otgnet_jax.influence.chunks import Chunk, on_devices
 from otgnet_jax.influence.examples import Batches, Examples
 from otgnet_jax.influence.iterations import Sampler
-from otgnet_jax.influence.model import Loss, ModelLoss, Objective, Select, make_model
+from otgnet_jax.influence.objective import Loss, ModelLoss, Objective, make_objective
+from otgnet_jax.influence.parameters import Select
 from otgnet_jax.influence.solution import Solution, SolverSettings, raise_on_failure
 from otgnet_jax.influence.solvers import solve_system, spectrum_for
 from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
@@ -28,8 +30,8 @@ class Curvature:
         data: a pytree of arrays with one row per example, or `Batches`.
         context: arrays shared by all examples, passed as `loss(params, batch, context)`.
         weights: each example's weight in the mean loss; 0 marks padding.
-        select: the parameters to differentiate in, as a test on paths like "Dense_1/kernel" or
-            as a pytree of booleans. Results hold None for the others.
+        select: the parameters to differentiate in, as a test on paths like "Dense_1/kernel", as an
+            NNX variable type or as a pytree of booleans. Results hold None for the others.
         curvature: "hessian", or "gauss_newton" for a `ModelLoss`.
         curvature_examples: take the curvature from this many randomly drawn examples.
         curvature_data: take the curvature from these examples.
@@ -73,7 +75,7 @@ class Curvature:
         )
         self.kind, self.sample_size, self.seed = curvature, sample_size, seed
         self.check, self.throw = check, throw
-        self.model = make_model(loss, params, context, select)
+        self.model = make_objective(loss, params, context, select)
         self.examples = Examples("data", data, weights, batch_size)
         if check:
             self.examples.check_loss(self.model)
@@ -142,22 +144,27 @@ class Curvature:
         return Sampler(_compiling(matvec), jax.random.key(self.seed), steps)
 
 
+@on_any_mesh
 def hvp(
     loss: Loss, params: PyTree, data: PyTree | Batches, vector: PyTree, **options: Any
 ) -> PyTree:
     """H · vector, for the Hessian H of the mean loss. For `options`, see `Curvature`."""
     curvature = Curvature(loss, params, data, **options)
-    vector = curvature.model.tangent(vector, "vector")
+    slots = curvature.model.slots
+    vector = slots.vector("vector", vector, curvature.model.free)
     product, damping = curvature.product(vector), curvature.settings.damping
-    return product if damping is None else tree.add_scale(product, damping, vector)
+    return slots.shaped(product if damping is None else tree.add_scale(product, damping, vector))
 
 
+@on_any_mesh
 def inverse_hvp(
     loss: Loss, params: PyTree, data: PyTree | Batches, vector: PyTree, **options: Any
 ) -> Solution:
     """Solve (H + damping·I) x = vector. For `options`, see `Curvature` and `SolverSettings`."""
     curvature = Curvature(loss, params, data, **options)
-    return curvature.solve(curvature.model.tangent(vector, "vector"))
+    slots = curvature.model.slots
+    solution = curvature.solve(slots.vector("vector", vector, curvature.model.free))
+    return solution._replace(value=slots.shaped(solution.value))
 
 
 @on_devices("kind")

@@ -13,8 +13,9 @@ from jaxtyping import Array, ArrayLike, PyTree
 from optax import tree
 
 from otgnet_jax.influence import checks, trees
+from otgnet_jax.influence.arrays import as_array, as_arrays, automatic, on_host, plain
 from otgnet_jax.influence.chunks import Chunk
-from otgnet_jax.influence.model import Objective
+from otgnet_jax.influence.objective import Objective
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Examples:
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+        data = plain(data)
         if _is_stream(data) and not isinstance(data, Batches):
             data = Batches(data)
         self.name, self.batch_size = name, batch_size
@@ -82,7 +84,7 @@ class Examples:
         assert self.stream
         seen, count = [], 0
         for batch in self.stream:
-            data = self.stream.data(batch) if self.stream.data else batch
+            data = as_arrays(self.name, self.stream.data(batch) if self.stream.data else batch)
             if not _count_rows(self.name, data):
                 continue
             chunk = _chunk(self.name, data, None, self.batch_size)
@@ -165,17 +167,20 @@ class Examples:
 def shard(
     data: PyTree, mesh: Mesh | None = None, rows_per_process: int | None = None
 ) -> tuple[PyTree, Array]:
-    """Spread this process's examples over its devices of `mesh` (default: all devices).
+    """Spread this process's examples over its devices of `mesh`.
 
+    The default is the mesh from `jax.set_mesh`, or else all devices.
     Returns the global data and its `weights`, which are 0 for the rows that pad each process's
     share. Processes that hold different numbers of examples pass the same `rows_per_process`.
     """
-    mesh = mesh or Mesh(np.array(jax.devices()), ("examples",))
+    mesh = mesh or jax.sharding.get_mesh()
+    mesh = Mesh(np.array(jax.devices()), ("examples",)) if mesh.empty else automatic(mesh)
+    data = as_arrays("data", data, on_host)
     rows, devices = _count_rows("data", data), len(mesh.local_devices)
     if not 0 < rows <= (rows_per_process or rows):
         raise ValueError(f"This process has {rows} examples; it needs 1 to rows_per_process.")
     slots = np.arange(-(-(rows_per_process or rows) // devices) * devices)
-    padded = jax.tree.map(lambda x: np.asarray(x)[np.minimum(slots, rows - 1)], data)
+    padded = jax.tree.map(lambda x: x[np.minimum(slots, rows - 1)], data)
     sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
     return jax.make_array_from_process_local_data(
         sharding, (padded, (slots < rows).astype(np.float32))
@@ -198,12 +203,12 @@ def _count_rows(name: str, data: PyTree) -> int:
 
 
 def _chunk(name: str, data: PyTree, weights: Any, batch_size: int | None) -> Chunk:
+    data = as_arrays(name, data)
     rows = _count_rows(name, data)
     if rows == 0:
         raise ValueError(f"{name} has no examples.")
-    data = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jnp.asarray(x), data)
     if weights is not None:
-        weights = jnp.asarray(weights, float)
+        weights = as_array("weights", weights).astype(float)
         if weights.shape != (rows,):
             raise ValueError(f"{name} has {rows} examples, but weights of shape {weights.shape}.")
         usable = _usable(weights)

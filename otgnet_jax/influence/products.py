@@ -1,5 +1,7 @@
 """Derivatives of the loss over one chunk: gradients, curvature products and slopes."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
@@ -7,8 +9,18 @@ from optax import tree
 
 from otgnet_jax.influence import trees
 from otgnet_jax.influence.chunks import Chunk, batching, map_batches, on_devices, sum_batches
-from otgnet_jax.influence.model import ModelLoss, Objective
+from otgnet_jax.influence.objective import ModelLoss, Objective
 from otgnet_jax.influence.spectrum import Matvec
+
+
+def linearised(function: Callable, point: PyTree) -> tuple[PyTree, Callable, Callable]:
+    """The value at `point`, and products with the Jacobian and with its transpose.
+
+    Both come from reverse mode, the only one that a `custom_vjp` function has.
+    """
+    value, pull = jax.vjp(function, point)
+    push = jax.vjp(lambda x: pull(x)[0], tree.zeros_like(value))[1]
+    return value, lambda x: push(x)[0], lambda x: pull(x)[0]
 
 
 def batch_operator(model: Objective, curvature: str, batch: PyTree, weights: Array) -> Matvec:
@@ -18,16 +30,16 @@ def batch_operator(model: Objective, curvature: str, batch: PyTree, weights: Arr
     """
     if curvature == "hessian":
         gradient = jax.grad(lambda free: jnp.sum(weights * model.losses(free, batch)))
-        return jax.linearize(gradient, model.free)[1]
+        bend = jax.vjp(gradient, model.free)[1]
+        return lambda vector: bend(vector)[0]
 
     loss = model.loss
     assert isinstance(loss, ModelLoss)
-    outputs, push = jax.linearize(lambda free: model.call(loss.outputs, free, batch), model.free)
+    outputs, push, pull = linearised(lambda free: model.call(loss.outputs, free, batch), model.free)
     with jax.default_matmul_precision("highest"):
         slope = jax.grad(lambda outputs: jnp.sum(weights * loss.criterion(outputs, batch)))
-        bend = jax.linearize(slope, outputs)[1]
-    pull = jax.linear_transpose(push, model.free)
-    return lambda vector: pull(bend(push(vector)))[0]
+        bend = jax.vjp(slope, outputs)[1]
+    return lambda vector: pull(bend(push(vector))[0])
 
 
 def mean_operator(chunk: Chunk, model: Objective, curvature: str, copies: int = 1) -> Matvec:
@@ -109,7 +121,7 @@ def slopes(
     """direction · ∇loss_i for every row, in forward mode: no gradient is ever formed."""
 
     def slope(batch: PyTree, direction: PyTree) -> Array:
-        return jax.jvp(lambda free: model.losses(free, batch), (model.free,), (direction,))[1]
+        return linearised(lambda free: model.losses(free, batch), model.free)[1](direction)
 
     copies = len(jax.tree.leaves(direction)[0]) if stacked else 1
     function = jax.vmap(slope, (None, 0), 1) if stacked else slope

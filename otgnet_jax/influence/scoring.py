@@ -11,9 +11,10 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from optax import tree
 
 from otgnet_jax.influence import products, trees
+from otgnet_jax.influence.arrays import on_any_mesh
 from otgnet_jax.influence.curvature import Curvature
 from otgnet_jax.influence.examples import Batches, Examples
-from otgnet_jax.influence.model import Loss, Objective
+from otgnet_jax.influence.objective import Loss, Objective
 from otgnet_jax.influence.solution import Solution, SolveError
 
 _BLOCK_VALUES = 2**24  # in one block's stack of gradients or of scores
@@ -42,6 +43,7 @@ class Scores(NamedTuple):
         return names, jax.ops.segment_sum(self.values.T, group, len(names)).T
 
 
+@on_any_mesh
 def scores(
     loss: Loss,
     params: PyTree,
@@ -76,6 +78,7 @@ def scores(
     return Scores(values, ids, *summary)
 
 
+@on_any_mesh
 def top_k(
     loss: Loss,
     params: PyTree,
@@ -110,6 +113,7 @@ def top_k(
     return Scores(values, ids[np.asarray(rows)], *summary)
 
 
+@on_any_mesh
 def self_influence(loss: Loss, params: PyTree, train: PyTree | Batches, **options: Any) -> Scores:
     """∇loss_iᵀ (H + damping·I)⁻¹ ∇loss_i for every example: large for mislabelled and rare ones.
 
@@ -122,12 +126,14 @@ def self_influence(loss: Loss, params: PyTree, train: PyTree | Batches, **option
     return Scores(values, ids, *summary)
 
 
+@on_any_mesh
 def scores_along(
     loss: Loss, params: PyTree, train: PyTree | Batches, direction: PyTree, **options: Any
 ) -> Float[Array, " examples"]:
     """direction · ∇loss_i for every example: the scores, given a `Solution`'s value."""
     curvature = Curvature(loss, params, train, **options)
-    return _slopes(curvature, curvature.model.tangent(direction, "direction"))[0]
+    model = curvature.model
+    return _slopes(curvature, model.slots.vector("direction", direction, model.free))[0]
 
 
 def _targets(

@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 from optax import tree
 
 from otgnet_jax.influence import iterations, trees
+from otgnet_jax.influence.arrays import as_arrays, on_any_mesh
 from otgnet_jax.influence.iterations import Iterate, Iteration, Sampler
 from otgnet_jax.influence.solution import Solution, SolverSettings, Status, raise_on_failure
 from otgnet_jax.influence.spectrum import Matvec, Spectrum, decompose, estimate_spectrum
@@ -20,6 +21,7 @@ _LISSA_SCALE = 0.6
 _DRIFT_MARGIN = 0.9
 
 
+@on_any_mesh
 def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any) -> Solution:
     """Solve (H + damping·I) x = vector, where `matvec` multiplies a pytree by the symmetric H.
 
@@ -32,6 +34,7 @@ def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any)
         raise ValueError("solver='stochastic_lissa' samples examples: use inverse_hvp.")
     if not isinstance(matvec, jax.tree_util.Partial):
         matvec = jax.tree_util.Partial(matvec)
+    matvec, vector = as_arrays("matvec", matvec), as_arrays("vector", vector)
     dtype = jnp.result_type(*jax.tree.leaves(vector), float)
     vector = jax.tree.map(lambda x: jnp.asarray(x, dtype), vector)
     solution = _compiled_solve(matvec, vector, settings)
@@ -189,7 +192,7 @@ def _iterate(
         if not iteration.tracks_true_residual:
             residual = tree.norm(tree.sub(b, operator(state.x)))
         status = jnp.select(
-            [residual <= settings.tol, jnp.isnan(residual), state.diverged | (residual > 1.01)],
+            [residual <= settings.tol, jnp.isnan(residual), state.diverged],
             [Status.CONVERGED, Status.NOT_FINITE, Status.DIVERGED],
             Status.TOLERANCE_MISSED,
         ).astype(jnp.int32)

@@ -141,3 +141,8 @@ def test_bad_settings_are_named(options):
 def test_exact_solver_refuses_large_models():
     with pytest.raises(ValueError, match="at most 10,000 parameters"):
         attempt(jnp.negative, jnp.ones(10_001), solver="exact")
+
+
+def test_an_unfinished_solve_is_not_called_diverged():
+    solution = attempt(diagonal(1, 1e4), jnp.array([1, 0.01]), max_steps=1)
+    assert solution.residual > 1 and solution.status == Status.TOLERANCE_MISSED
