@@ -114,7 +114,9 @@ def _from_format_1(folder: Path, width: int) -> Ledger:
     """It held labels and each user's last few touches, but no text and no features."""
     items = read_table(folder / ITEMS, ("item", "label"))
     rows = read_table(folder / TOUCHES, ("user", "item", "time"))
-    ledger = Ledger.empty(width).with_ids(items.ids("item"))
+    ids = items.ids("item").unique()  # 1 and 1.0 were two items
+    items = items.take(find(ids, items.ids("item")))
+    ledger = Ledger.empty(width).with_ids(ids)
     item = find(rows.ids("item"), ledger.ids)
     touches = Touches(user_keys(rows.ids("user")), item, read_numbers(rows, "time"))
-    return replace(ledger, label=items.strings("label"), touches=joined_touches(touches))
+    return replace(ledger, label=to_numpy(items.text("label")), touches=joined_touches(touches))

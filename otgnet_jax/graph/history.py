@@ -15,8 +15,6 @@ FEATURE_CLIP = 10.0
 FEW_VALIDATION_NODES = 50
 OLDER_VALIDATION_NODES = 300
 SCALE_ROWS = 1 << 17  # about this many, evenly spread, give a column's mean and scale
-# A node is learned again if new scales move its features this far, as a root mean square.
-MOVED = 0.25
 
 
 def gate_class(label: Any, guess: Any) -> Any:
@@ -107,12 +105,11 @@ def open_task(
     )
     if before is None or (rescale and not facts.names_tasks):
         history = _with_scales(history)
-    history = history.standardised()
-    changed = np.union1d(period.edited, _moved(past, history))
-    fresh = np.union1d(
-        _newly_labelled(past.label, period.label), changed[period.label[changed] != NO_LABEL]
+    edited = period.edited[period.label[period.edited] != NO_LABEL]
+    fresh = np.union1d(_newly_labelled(past.label, period.label), edited)
+    return Task(
+        index, history.standardised(), stream, training, fresh, _validation_nodes(past, period)
     )
-    return Task(index, history, stream, training, fresh, _validation_nodes(past, period))
 
 
 def _revises(past: History, period: Period) -> bool:
@@ -198,14 +195,6 @@ def _standardised(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> 
     scaled = np.subtract(features, mean, dtype=np.float32)
     scaled /= scale
     return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP, out=scaled)
-
-
-def _moved(past: History, now: History) -> np.ndarray:
-    """The known nodes that new scales have moved away from where a method learned them."""
-    if now.feature_scale is past.feature_scale or not past.features.size:
-        return np.zeros(0, np.int32)
-    shift = now.features[: len(past.features)] - past.features
-    return np.flatnonzero(np.einsum("nd,nd->n", shift, shift) > MOVED**2 * shift.shape[1])
 
 
 def _median_age(index: NeighbourIndex) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,12 +50,12 @@ def read_items(
     text = as_list(text)
     optional = ["task", "split"] if text else ["task", "split", "text"]
     table = read_any("items", source, [item, label, *text], optional, progress)
-    parts = [table.text(name) for name in text or ["text"] if name in table]
+    parts = [table.spelling(name) for name in text or ["text"] if name in table]
     table = _renamed(table, item=item, label=label)
     nodes = read_nodes(table, "item")
     if pair := changes.respelt(nodes.class_names, set(past.label)):
         cause = f"differs from the earlier {pair[1]!r} only in letter case or spacing."
-        table.refuse(table.strings("label") == pair[0], "label", cause)
+        table.refuse(to_numpy(table.text("label")) == pair[0], "label", cause)
     if not parts:
         return Items(table, nodes, None)
     texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, literal(" ")))
@@ -121,10 +122,10 @@ def removed_keys(
     ids: Sequence[str], option: str, present: np.ndarray | None = None, earlier: Any = ()
 ) -> np.ndarray:
     """The hashes of these ids and the `earlier` ones. Each must be `present`, if that is given."""
-    names = Table.from_columns(option, {"id": as_list(ids)}).strings("id")
+    names = Table.from_columns(option, {"id": as_list(ids)}).text("id").to_pylist()
     found, earlier = changes.keys(names), np.asarray(earlier, np.uint64)
     if present is not None and len(found):
-        for name in names[~np.isin(found, np.append(present, earlier))]:
+        for name in compress(names, ~np.isin(found, np.append(present, earlier))):
             raise InputError(f"{option} {name!r}: neither these files nor earlier ones have it.")
     return np.union1d(found, earlier)
 
