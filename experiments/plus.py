@@ -14,8 +14,8 @@ from scipy.stats import mannwhitneyu
 import otgnet_jax as otg
 from experiments.benchmarks.measure import side_by_side
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNLABELLED, VAL
-from otgnet_jax.graph.capacity import Capacity, pad_rows
 from otgnet_jax.graph.history import open_task
+from otgnet_jax.graph.padding import pad_rows
 from otgnet_jax.graph.protocol import draw_split
 from otgnet_jax.learners import plus
 from otgnet_jax.learners.plus.stacking import fit_weights
@@ -89,7 +89,7 @@ def novelty_auroc(graph: otg.TemporalGraph, config: otg.Config, new_only: bool) 
             task = open_task(index, history, unlabelled, config.neighbours)
             nodes = np.flatnonzero(catalogue.split == TEST)
             nodes = nodes[nodes >= len(history.label) * new_only]
-            scores = learner.score(learner.advance(memory, task, Capacity()), task.history, nodes)
+            scores = learner.score(learner.advance(memory, task), task.history, nodes)
             doubt = -softmax(scores.logits, axis=1).max(axis=1)
             unknown = doubt if scores.unknown is None else scores.unknown
             new = catalogue.truth[nodes] >= len(history.class_task)
@@ -97,7 +97,7 @@ def novelty_auroc(graph: otg.TemporalGraph, config: otg.Config, new_only: bool) 
                 wins = mannwhitneyu(unknown[new], unknown[~new]).statistic
                 areas.append(100 * wins / (new.sum() * (~new).sum()))
         task = open_task(index, history, period, config.neighbours)
-        history, memory = task.history, learner.learn(memory, task, Capacity(), print).memory
+        history, memory = task.history, learner.learn(memory, task, print).memory
     return float(np.mean(areas))
 
 

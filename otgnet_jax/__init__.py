@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from otgnet_jax.data.graph import TemporalGraph
     from otgnet_jax.data.load import load
     from otgnet_jax.data.synth import synthesize
+    from otgnet_jax.engine.cache import use_compilation_cache
     from otgnet_jax.errors import InputError, InputWarning, TrainingError
     from otgnet_jax.registry import register
     from otgnet_jax.runs.loop import predict, run, run_seeds, update
@@ -34,6 +35,7 @@ _HOMES = {
     "save": "data.folder",
     "synthesize": "data.synth",
     "update": "runs.loop",
+    "use_compilation_cache": "engine.cache",
 }
 __all__ = [
     "Config",
@@ -52,6 +54,7 @@ __all__ = [
     "save",
     "synthesize",
     "update",
+    "use_compilation_cache",
 ]
 
 

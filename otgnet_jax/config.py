@@ -4,16 +4,23 @@ import difflib
 import math
 import tomllib
 import typing
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from otgnet_jax.errors import InputError
 
+# Each registered method's own settings, with their defaults.
+DECLARED: dict[str, dict[str, Any]] = {}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, init=False)
 class Config:
-    """The defaults measured best on validation nodes. `docs/settings.md` explains each."""
+    """The defaults measured best on validation nodes. `docs/settings.md` explains each.
+
+    A setting that a plug-in has declared is given and read like any other.
+    """
 
     method: str = "otgnet"
     seed: int = 0
@@ -28,6 +35,8 @@ class Config:
     epochs: int = 24
     patience: int = 8
     batch_size: int = 600
+    score_every_end: bool = False
+    replay_batch: int = 96
     learning_rate: float | None = None  # None: the method's own
     halve_rate_every: int = 100
     weight_decay: float = 0.3
@@ -45,6 +54,7 @@ class Config:
     per_task_heads: bool = False
     both_ends: bool = False
     filter_messages: bool = True
+    gate_sees_own_label: bool = False
 
     # Bottleneck
     beta: float = 0.3
@@ -57,6 +67,7 @@ class Config:
     radius_percentile: float = 10.0
     rho: float = 0.1
     influence_target: str = "val"
+    correct_bias: bool = True
     buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
 
     # Comparison methods
@@ -70,13 +81,31 @@ class Config:
     er_radius: float = 0.5
     twp_weight: float = 1e4
     twp_beta: float = 0.0
-    detect_share: float = 0.8
     consolidation_weight: float = 10.0
     ridge_features: int = 1024
 
-    def __post_init__(self) -> None:
-        for name, kind in typing.get_type_hints(type(self)).items():
-            _check(name, getattr(self, name), typing.get_args(kind) or (kind,))
+    declared: tuple[tuple[str, Any], ...] = ()  # the plug-ins' settings that were given
+
+    def __init__(self, method: str = "otgnet", *, declared: Any = (), **settings: Any) -> None:
+        settings = {"method": method, **dict(declared), **settings}
+        kinds = _kinds(method)
+        for name, value in settings.items():
+            if name not in kinds:
+                close = difflib.get_close_matches(name, kinds, 1)
+                hint = f"; try {close[0]!r}" if close else ""
+                raise InputError(f"unknown setting {name!r}{hint}")
+            value = value.item() if getattr(value, "ndim", None) == 0 else value  # from NumPy
+            _check(name, value, kinds[name])
+            vars(self)[name] = value
+        own = sorted(settings.keys() - _KINDS.keys())
+        vars(self)["declared"] = tuple((name, vars(self)[name]) for name in own)
+
+    if not typing.TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in DECLARED.get(self.method, {}):
+                raise AttributeError(f"method {self.method!r} has no setting {name!r}")
+            return DECLARED[self.method][name]
 
     @classmethod
     def create(
@@ -94,22 +123,38 @@ class Config:
         return config.with_settings(**settings)
 
     def with_settings(self, **settings: Any) -> "Config":
-        names = [field.name for field in fields(self)]
-        for name in settings.keys() - names:
-            close = difflib.get_close_matches(name, names, 1)
-            raise InputError(f"unknown setting {name!r}" + (f"; try {close[0]!r}" if close else ""))
-        return replace(self, **settings)
+        return Config(**vars(self) | settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting that the method can read."""
+        return {name: getattr(self, name) for name in (*_KINDS, *DECLARED.get(self.method, ()))}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Config":
+        """The settings of a stored run, without those that no longer exist."""
+        kinds = _kinds(stored["method"])
+        return cls(**_PAPERS_FORM | {name: stored[name] for name in stored if name in kinds})
 
     @property
     def nodes_per_class(self) -> int:
         """The replay budget that every method shares."""
         return 6 * self.triads if self.buffer_nodes is None else self.buffer_nodes
 
-    def static(self) -> "Config":
-        """Without the settings that compiled code never reads, so that it serves all of them."""
-        return replace(self, **{name: getattr(Config, name) for name in _LOOP_SETTINGS})
+    def for_part(self, part: type) -> "Config":
+        """What a backbone or a strategy is given. It is part of their compiled code.
+
+        The package's own read no setting of the loop, so all seeds and rates share that code.
+        """
+        if not part.__module__.startswith("otgnet_jax."):
+            return self
+        return Config(**{name: getattr(self, name) for name in _KINDS.keys() - _LOOP_SETTINGS})
 
 
+_KINDS = {
+    name: typing.get_args(kind) or (kind,)
+    for name, kind in typing.get_type_hints(Config).items()
+    if name != "declared"
+}
 _LOOP_SETTINGS = (
     *("method", "seed", "split_seed", "classes_per_task", "periods", "tasks"),
     *("epochs", "patience", "learning_rate", "halve_rate_every", "bottleneck_rate"),
@@ -120,7 +165,7 @@ _MAY_BE_ZERO = (
     *("seed", "split_seed", "dropout", "beta", "gamma", "rho", "triads", "buffer_nodes"),
     *("weight_decay", "gate_weight", "ewc_weight", "derpp_alpha", "derpp_beta", "twp_weight"),
     *("feature_noise", "state_dropout"),
-    *("twp_beta", "detect_share", "consolidation_weight", "ridge_features"),
+    *("twp_beta", "replay_batch", "consolidation_weight", "ridge_features"),
 )
 _BELOW = {
     "seed": 2**32,
@@ -129,9 +174,23 @@ _BELOW = {
     "state_dropout": 1,
     "candidates": 20_001,
     "layers": 3,
-    "detect_share": 1,
     "radius_percentile": 100,
 }
+
+
+def declare(method: str, defaults: Mapping[str, Any]) -> None:
+    for name, value in defaults.items():
+        if not name.isidentifier() or name.startswith("_") or hasattr(Config, name):
+            raise InputError(f"method {method!r} cannot declare a setting named {name!r}")
+        if type(value) not in (bool, int, float, str):
+            raise InputError(f"the default of setting {name} must be a bool, a number or text")
+    DECLARED[method] = dict(defaults)
+
+
+def _kinds(method: Any) -> dict[str, tuple[type, ...]]:
+    """One table of runs shares its settings, so each method accepts those of all others."""
+    owners = *DECLARED.values(), DECLARED.get(str(method), {})
+    return {name: (type(value),) for own in owners for name, value in own.items()} | _KINDS
 
 
 def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
@@ -139,7 +198,7 @@ def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
         raise InputError(f"setting {name} must be of type {kinds[0].__name__}, not {value!r}")
     if name in _CHOICES and value not in _CHOICES[name]:
         raise InputError(f"setting {name} must be {' or '.join(_CHOICES[name])}, not {value!r}")
-    if type(value) in (int, float):
+    if type(value) in (int, float) and name in _KINDS:
         if not (value >= 0 if name in _MAY_BE_ZERO else value > 0):
             least = "zero or more" if name in _MAY_BE_ZERO else "above zero"
             raise InputError(f"setting {name} must be {least}, not {value!r}")
@@ -147,7 +206,14 @@ def _check(name: str, value: Any, kinds: tuple[type, ...]) -> None:
             raise InputError(f"setting {name} must be below {limit}, not {value!r}")
 
 
-_PAPER: dict[str, Any] = {
+# Where the defaults depart from the paper's form. Runs of format 1 had that form too.
+_PAPERS_FORM: dict[str, Any] = {
+    "score_every_end": True,
+    "replay_batch": 0,
+    "gate_sees_own_label": True,
+    "correct_bias": False,
+}
+_PAPER: dict[str, Any] = _PAPERS_FORM | {
     "width": 100,
     "neighbours": 5,
     "time_width": 5,

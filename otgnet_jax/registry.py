@@ -2,10 +2,11 @@
 
 import difflib
 
-from otgnet_jax.config import Config
+from otgnet_jax.config import Config, declare
 from otgnet_jax.errors import InputError
 from otgnet_jax.learners import plus
 from otgnet_jax.learners.joint import JointLearner
+from otgnet_jax.learners.network import NetworkLearner
 from otgnet_jax.learners.ridge import RidgeLearner
 from otgnet_jax.learners.temporal import TemporalLearner
 from otgnet_jax.methods.bic import BiC
@@ -66,12 +67,34 @@ METHODS: dict[str, Method] = {
     "joint": Method(OTGNet, Strategy, "trained on all tasks at once", 9e-3, JointLearner),
 }
 BUILT_IN = frozenset(METHODS)
+_READERS: dict[type, str] = {
+    NetworkLearner: "epochs patience batch_size learning_rate halve_rate_every weight_decay "
+    "average_weights width neighbours",
+    TemporalLearner: "score_every_end replay_batch bfloat16 dropout feature_noise",
+    Ungated: "time_width head_width state_dropout both_ends",
+    OTGNet: "filter_messages gate_sees_own_label beta bottleneck_rate",
+    SameClassOnly: "gate_sees_own_label",
+    GBK: "gate_weight",
+    TGAT: "time_width attention_heads layers",
+    TGN: "time_width attention_heads",
+    TREND: "layers",
+    GAT: "dropout",
+    GraphSAGE: "feature_noise",
+    TriadReplay: "candidates gamma radius_percentile rho influence_target correct_bias",
+    EWC: "ewc_weight",
+    DERPP: "derpp_alpha derpp_beta",
+    ExperienceReplay: "er_selection er_radius",
+    TopologyPreserving: "twp_weight twp_beta",
+    ContinualGNN: "consolidation_weight",
+    RidgeLearner: "ridge_features",
+}
 
 
 def register(name: str, method: Method) -> None:
     """Adds a method of your own to the table, for this process."""
     if name in BUILT_IN:
         raise InputError(f"the method name {name!r} is taken; choose another")
+    declare(name, method.settings)
     METHODS[name] = method
 
 
@@ -85,6 +108,23 @@ def find_method(name: str) -> Method:
         )
         raise InputError(f"unknown method {name!r}; {hint}")
     return METHODS[name]
+
+
+def settings_read(name: str) -> frozenset[str]:
+    """The settings that can change a method's result. A plug-in's own parts may read any."""
+    method = find_method(name)
+    parts = method.backbone, method.strategy, method.learner or TemporalLearner
+    classes = [part for part in parts if isinstance(part, type)]
+    every = frozenset(Config(method=name).to_dict())
+    if not all(part.__module__.startswith("otgnet_jax.") for part in classes):
+        return every
+    read = {
+        setting
+        for reader, settings in _READERS.items()
+        if any(issubclass(part, reader) for part in classes)
+        for setting in settings.split()
+    }
+    return every - (set(" ".join(_READERS.values()).split()) - read)
 
 
 def with_method_defaults(config: Config) -> Config:

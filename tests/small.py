@@ -9,7 +9,6 @@ import pandas as pd
 
 import otgnet_jax as otg
 from otgnet_jax.data.graph import SPLIT_NAMES
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.history import Period, open_task
 from otgnet_jax.graph.neighbours import Events
@@ -90,7 +89,7 @@ def untrained(task, config=CONFIG):
     import jax
 
     learner = make_learner(config)
-    model, kept = learner.start(None, task, Capacity(), learner.keys(task)[0])
+    _, model, kept, *_ = learner.start(None, task, print)
     rng = np.random.default_rng(0)
     params = jax.tree.map(
         lambda x: np.asarray(x) + 0.1 * rng.normal(size=x.shape).astype(np.float32), model.params

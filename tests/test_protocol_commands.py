@@ -24,7 +24,7 @@ def read(path):
 
 
 class Counting(Learner):
-    def learn(self, memory, task, capacity, record):
+    def learn(self, memory, task, record):
         return Learned({}, {})
 
     def score(self, memory, history, nodes):

@@ -12,9 +12,9 @@ import pandas as pd
 
 import otgnet_jax as otg
 from experiments.benchmarks.measure import Row, command_code, in_fresh_process, side_by_side
+from otgnet_jax.engine.cache import CACHE_VARIABLE
 from otgnet_jax.registry import METHODS
 from otgnet_jax.report import render
-from otgnet_jax.runs.machine import CACHE_VARIABLE
 
 
 def rows(data: list[Path]) -> Iterator[Row]:

@@ -4,7 +4,6 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from experiments.tables.identity import code_hash, digest
@@ -67,7 +66,7 @@ class Planner:
         code, runs = self._code[plugins], []
         for seed in range(seeds):
             seeded = config.with_settings(seed=seed)
-            settings = {n: float(v) if type(v) is int else v for n, v in asdict(seeded).items()}
+            settings = {n: float(v) if type(v) is int else v for n, v in seeded.to_dict().items()}
             key = digest(source.data_hash, settings, self.device, code)
             runs.append(
                 Run(source, seeded, plugins, self.device, code, parent / f"seed{seed}-{key}")

@@ -106,12 +106,14 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def prepare(device: str | None, plugins: list[Path] | None) -> None:
-    """Selects the device and runs the plug-ins."""
+    """Selects the device, turns the compilation cache on and runs the plug-ins."""
     import runpy
 
+    from otgnet_jax.engine.cache import use_compilation_cache
     from otgnet_jax.runs.machine import select_device
 
     select_device(device)
+    use_compilation_cache()
     for plugin in plugins or []:
         if not plugin.is_file():
             raise InputError(f"{plugin}: no such file")

@@ -38,8 +38,8 @@ def run(
     """Learn a graph task by task, score it, and classify its unlabelled nodes."""
     from otgnet_jax.runs.folder import NumberedFolder
 
-    config, arguments = training.config(method=method, seed=seed), sys.argv[1:]
     options.prepare(device, plugins)
+    config, arguments = training.config(method=method, seed=seed), sys.argv[1:]
 
     def announce(folder: Path) -> None:
         arguments.extend(["--out", str(folder)])

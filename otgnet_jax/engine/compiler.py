@@ -6,9 +6,9 @@ from functools import cache, partial, wraps
 from typing import Any
 
 import jax
+import numpy as np
 
-from otgnet_jax.engine import heap, seeds
-from otgnet_jax.engine.stopwatch import Stopwatch
+from otgnet_jax.engine import seeds
 
 DETERMINISTIC_GPU = "xla_gpu_deterministic_ops"
 _CPU = {
@@ -17,46 +17,56 @@ _CPU = {
     "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
     "xla_cpu_prefer_vector_width": 512,
 }
-_CPU_BRIEF = _CPU | {"xla_backend_optimization_level": 0}
 
 
 class Compiled:
     """A function whose first `static` arguments are hashable settings."""
 
-    def __init__(self, function: Callable, static: int, brief: bool) -> None:
+    def __init__(self, function: Callable, static: int, donate: int | None, brief: bool) -> None:
         @wraps(function)
         def for_all_seeds(*arguments: Any) -> Any:
             return seeds.call(partial(function, *arguments[:static]), *arguments[static:])
 
         @cache
         def for_platform(platform: str) -> Any:
-            options = options_for(platform, brief)
-            return jax.jit(for_all_seeds, static_argnums=range(static), compiler_options=options)
+            return jax.jit(
+                for_all_seeds,
+                static_argnums=range(static),
+                donate_argnums=donate,
+                compiler_options=options_for(platform, brief),
+            )
 
-        self.function, self._for_platform = function, for_platform
+        self.function, self.static, self._for_platform = function, static, for_platform
 
     @property
     def jitted(self) -> Any:
         return self._for_platform(seeds.default_device().platform)
 
     def __call__(self, *arguments: Any) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-            return self.function(*arguments)  # only the outermost `jit` may have options
-        watch = Stopwatch()
-        results = self.jitted(*arguments)
-        if watch.compiling():
-            heap.trim()
-        return results
+        return self.jitted(*arguments)
 
 
-def compiled(static: int = 0, brief: bool = False) -> Callable[[Callable], Compiled]:
+def compiled(
+    static: int = 0, donate: int | None = None, brief: bool = False
+) -> Callable[[Callable], Compiled]:
     """A `brief` function runs so little that optimising it would cost more than it saves."""
-    return partial(Compiled, static=static, brief=brief)
+    return partial(Compiled, static=static, donate=donate, brief=brief)
 
 
-def options_for(platform: str, brief: bool) -> dict[str, Any]:
+def options_for(platform: str, brief: bool = False) -> dict[str, Any]:
+    """XLA's options change between releases, so one that it refuses is left out."""
+    wanted: dict[str, Any] = {}
     if platform == "cpu":
-        return _CPU_BRIEF if brief else _CPU
-    if platform == "gpu" and DETERMINISTIC_GPU not in os.environ.get("XLA_FLAGS", ""):
-        return {DETERMINISTIC_GPU: True}  # otherwise scattered sums are added in any order
-    return {}
+        wanted = _CPU | ({"xla_backend_optimization_level": 0} if brief else {})
+    elif platform == "gpu" and DETERMINISTIC_GPU not in os.environ.get("XLA_FLAGS", ""):
+        wanted = {DETERMINISTIC_GPU: True}  # otherwise scattered sums are added in any order
+    return {name: value for name, value in wanted.items() if _accepted(name, value)}
+
+
+@cache
+def _accepted(name: str, value: Any) -> bool:
+    try:
+        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.int8(0)).compile()
+    except (jax.errors.JaxRuntimeError, TypeError, ValueError):
+        return False
+    return True

@@ -2,156 +2,191 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from otgnet_jax.config import Config
-from otgnet_jax.engine import seeds
+from otgnet_jax.engine import heap, seeds
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
-from otgnet_jax.methods.learner import Recorder
+from otgnet_jax.graph.queries import Values
 from otgnet_jax.models.layers import cross_entropy, own_head
 
 _ADAM = optax.scale_by_adam()
 
 
-class Trainee(NamedTuple):
-    params: Any
-    moments: Any
-    mean: Any  # of the parameters over this epoch's steps; None if they are not averaged
-    steps: Any
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Trainee:
+    """Parameters as one flat vector, so that Adam is one kernel and a step has few arguments."""
+
+    values: Float[Array, " size"]
+    moments: optax.OptState
+    mean: Float[Array, " size"]  # of `values` over this epoch's steps
+    steps: Int[Array, ""]  # in this epoch
+    totals: dict[str, Array]  # of each curve's terms in this epoch
+    key: PRNGKeyArray  # of this epoch
+    structure: Any = field(metadata={"static": True})
+    shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
+
+    def tree(self, values: Array) -> PyTree:
+        parts = jnp.split(
+            values, np.cumsum([math.prod(shape) for shape in self.shapes[:-1]], dtype=int)
+        )
+        return self.structure.unflatten(map(jnp.reshape, parts, self.shapes))
+
+    @property
+    def params(self) -> PyTree:
+        return self.tree(self.values)
 
 
 class Rates(NamedTuple):
     """Traced, so that changing one compiles nothing."""
 
-    main: Any
-    side: Any
-    decay: Any
-
-
-class Best(NamedTuple):
-    params: Any
-    right: Any  # answers on the validation nodes
-    loss: Any
+    main: Float[Values, ""]
+    side: Float[Values, ""]
+    decay: Float[Values, ""]
 
 
 class Stopping(NamedTuple):
-    best: Best
-    lowest_loss: Any
-    waited: Any  # epochs since the last that was the best or had the lowest loss
-    stopped: Any
+    params: PyTree  # of the best epoch
+    right: Float[Array, ""]  # its answers on the validation nodes
+    loss: Float[Array, ""]
+    lowest_loss: Float[Array, ""]
+    waited: Int[Array, ""]  # epochs since the last that was the best or had the lowest loss
+    stopped: Bool[Array, ""]
 
 
-class Validation(NamedTuple):
-    totals: Any  # the sum of `tally` over the validation nodes
-    finite: Any = True
+def descend(
+    trainee: Trainee, grads: PyTree, terms: dict[str, Array], rates: Rates, side: tuple[str, ...]
+) -> Trainee:
+    """One step of Adam with decoupled decay of matrices. `side` networks have their own rate."""
+    steps, moments = _ADAM.update(_flat(grads), trainee.moments)
+    is_side = _flat(jax.tree.map_with_path(lambda p, x: jnp.full(x.shape, p[0].key in side), grads))
+    is_matrix = _flat(jax.tree.map(lambda x: jnp.full(x.shape, x.ndim > 1), grads))
+    main = rates.main * (steps + rates.decay * is_matrix * trainee.values)
+    values, count = trainee.values - jnp.where(is_side, rates.side * steps, main), trainee.steps + 1
+    mean = trainee.mean + (values - trainee.mean) / count.astype(values.dtype)
+    totals = {name: total + jnp.float32(terms[name]) for name, total in trainee.totals.items()}
+    return replace(trainee, values=values, moments=moments, mean=mean, steps=count, totals=totals)
 
 
-def descend(trainee: Trainee, grads: Any, rates: Rates, side_networks: tuple[str, ...]) -> Trainee:
-    """One step of Adam with decoupled weight decay. Side networks have their own rate."""
-    steps, moments = _ADAM.update(grads, trainee.moments)
-
-    def move(path: tuple, param: Array, step: Array) -> Array:
-        if path[0].key in side_networks:
-            return param - rates.side * step
-        decay = rates.decay * param if param.ndim > 1 else 0
-        return param - rates.main * (step + decay)
-
-    params, count = jax.tree.map_with_path(move, trainee.params, steps), trainee.steps + 1
-    mean = trainee.mean and optax.incremental_update(params, trainee.mean, 1 / count)
-    return Trainee(params, moments, mean, count)
-
-
-def tally(logits: Array, labels: Array, real: Array, class_task: Array, per_task: bool) -> Array:
+def tally(logits: Array, labels: Values, real: Values, class_task: Values, per_task: bool) -> Array:
     """Rows, right answers and summed loss."""
     logits = own_head(logits, labels, class_task, per_task)
-    columns = jnp.ones(len(labels)), logits.argmax(-1) == labels, cross_entropy(logits, labels)
-    return jnp.where(real, jnp.stack(columns), 0).sum(-1)
+    columns = real, logits.argmax(-1) == labels, cross_entropy(logits, labels)
+    return jnp.where(real, jnp.stack(columns, dtype=jnp.float32), 0).sum(-1)
 
 
 @compiled(static=1, brief=True)
-def begin(averaged: bool, params: Any) -> tuple[Trainee, Stopping]:
-    trainee = Trainee(params, _ADAM.init(params), params if averaged else None, jnp.float32(0))
-    best = Best(params, jnp.float32(-1), jnp.float32(0))
-    return trainee, Stopping(best, jnp.float32(jnp.inf), jnp.int32(0), jnp.bool(False))
+def begin(curves: tuple[str, ...], params: PyTree, key: PRNGKeyArray) -> tuple[Trainee, Stopping]:
+    (leaves, structure), values, zero = jax.tree.flatten(params), _flat(params), jnp.float32(0)
+    totals, shapes = dict.fromkeys(curves, zero), tuple(leaf.shape for leaf in leaves)
+    moments, none = _ADAM.init(values), jnp.int32(0)
+    trainee = Trainee(values, moments, values, none, totals, key, structure, shapes)
+    return trainee, Stopping(params, zero - 1, zero, zero + jnp.inf, none, jnp.bool(False))
+
+
+@compiled(static=1, brief=True)
+def close_epoch(averaged: bool, trainee: Trainee) -> tuple[Trainee, PyTree, dict[str, Array]]:
+    """The trainee for the next epoch, this one's parameters, and each term's mean.
+
+    Batches come in time order, so the last step's parameters would favour the last events.
+    """
+    params = trainee.tree(trainee.mean if averaged else trainee.values)
+    means = {name: total / jnp.maximum(trainee.steps, 1) for name, total in trainee.totals.items()}
+    steps, totals = jax.tree.map(jnp.zeros_like, (trainee.steps, trainee.totals))
+    key = jax.random.fold_in(trainee.key, 1)
+    return replace(trainee, steps=steps, totals=totals, key=key), params, means
 
 
 @compiled(brief=True)
-def judge(stopping: Stopping, params: Any, validation: Validation, patience: Any) -> Stopping:
+def judge(old: Stopping, params: PyTree, totals: Array, patience: Values) -> Stopping:
     """The best epoch has the most right answers, then the lowest loss. Ties go to the later.
 
     A new lowest loss also renews the patience: accuracy often rests on an early plateau, and a
     network that stops there is too little trained to keep anything through later tasks.
     """
-    best, lowest_loss, waited, stopped = stopping
-    _, right, loss = validation.totals
-    better = ~stopped & ((right > best.right) | (right == best.right) & (loss <= best.loss))
-    best = lax.cond(better, lambda: Best(params, right, loss), lambda: best)
-    waited = jnp.where(better | (loss < lowest_loss), 0, waited + 1)
-    return Stopping(best, jnp.minimum(loss, lowest_loss), waited, stopped | (waited >= patience))
+    _, right, loss = totals
+    better = ~old.stopped & ((right > old.right) | (right == old.right) & (loss <= old.loss))
+    best = optax.tree.where(better, (params, right, loss), old[:3])
+    waited = jnp.where(better | (loss < old.lowest_loss), 0, old.waited + 1)
+    lowest = jnp.minimum(loss, old.lowest_loss)
+    return Stopping(*best, lowest, waited, old.stopped | (waited >= patience))
 
 
-_fold_in = compiled(brief=True)(jax.random.fold_in)
+class Entrant(NamedTuple):
+    """One of the networks that are trained together. They differ in seed and learning rate."""
+
+    params: PyTree
+    key: PRNGKeyArray
+    config: Config
+    record: Callable[[dict[str, float]], None]
 
 
 def fit(
-    params: Any,
-    train_epoch: Callable[[Trainee, Rates, PRNGKeyArray], tuple[Trainee, dict[str, Array]]],
-    validate: Callable[[Any], Validation],
-    config: Config,
+    entrants: Sequence[Entrant],
+    train_epoch: Callable[[Trainee, Rates], Trainee],
+    validate: Callable[[PyTree], Array],
+    curves: tuple[str, ...],
     task: int,
-    key: PRNGKeyArray,
-    records: Sequence[Recorder],
-) -> Any:
-    """The parameters of the best epoch. With no validation node, that is the last.
+) -> PyTree:
+    """The parameters of the best epoch, stacked. With no validation node, that is the last.
 
-    `params` and `key` may be stacks of seeds, with one recorder each. Parameters never leave the
-    device: the host reads only each epoch's curves, and whether its seed has stopped.
+    `validate` gives the sum of `tally`. Parameters never leave the device: the host reads only
+    each epoch's curves, and whether its entrant has stopped.
     """
-    assert config.learning_rate is not None
-    trainee, stopping = begin(config.average_weights, params)
-    running = dict(enumerate(records))
+    config, running = entrants[0].config, dict(enumerate(entrants))
+    trainee, stopping = begin(curves, *seeds.to_devices(seeds.stack([e[:2] for e in entrants])))
     patience = np.int32(min(config.patience, config.epochs, np.iinfo(np.int32).max))
-    for epoch in range(config.epochs):
-        rate = config.learning_rate * 0.5 ** (epoch // config.halve_rate_every)
-        rates = Rates(*np.array([rate, config.bottleneck_rate, config.weight_decay], np.float32))
+    with Stopwatch() as watch:
+        for epoch in range(config.epochs):
+            if epoch % config.halve_rate_every == 0:
+                rates = seeds.to_devices(seeds.stack([rates_at(e.config, epoch) for e in entrants]))
+            started = watch.working()
+            trainee, params, means = close_epoch(
+                config.average_weights, train_epoch(trainee, rates)
+            )
+            jax.block_until_ready(means)
+            trained = watch.working()
+            totals = validate(params)
+            stopping = judge(stopping, params, totals, patience)
+            reports = seeds.unstack((means, totals, stopping.stopped))
+            seconds = {"train_seconds": trained - started}
+            seconds["validate_seconds"] = watch.working() - trained
+            if epoch == 0:
+                heap.trim()
+            for index, entrant in list(running.items()):
+                *outcome, stopped = reports[index]
+                entrant.record(_curves(task, epoch, *outcome) | seconds)
+                if stopped:
+                    del running[index]
+            if not running:
+                break
+    return stopping.params
 
-        watch = Stopwatch()
-        trainee = trainee._replace(steps=np.float32(0))
-        trainee, means = train_epoch(trainee, rates, _fold_in(key, np.int32(epoch)))
-        jax.block_until_ready(means)
-        seconds = {"train_seconds": watch.working()}
 
-        watch = Stopwatch()
-        # Batches come in time order, so the last step's parameters favour the last events.
-        params = trainee.mean if config.average_weights else trainee.params
-        validation = validate(params)
-        stopping = judge(stopping, params, validation, patience)
-        reports = seeds.unstack((means, validation, stopping.stopped))
-        seconds["validate_seconds"] = watch.working()
-
-        for seed, record in list(running.items()):
-            *outcome, stopped = reports[seed]
-            record(_curves(task, epoch, *outcome) | seconds)
-            if stopped:
-                del running[seed]
-        if not running:
-            break
-    return stopping.best.params
+def rates_at(config: Config, epoch: int) -> Rates:
+    assert config.learning_rate is not None
+    rate = config.learning_rate * 0.5 ** (epoch // config.halve_rate_every)
+    return Rates(*(np.array(x, "f4") for x in (rate, config.bottleneck_rate, config.weight_decay)))
 
 
-def _curves(task: int, epoch: int, means: dict, validation: Validation) -> dict[str, float]:
+def _flat(tree: PyTree) -> Array:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def _curves(task: int, epoch: int, means: dict, totals: np.ndarray) -> dict[str, float]:
     terms = {name: float(mean) for name, mean in means.items()}
-    count, right, loss = validation.totals.tolist()
-    if not (validation.finite and math.isfinite(loss + sum(terms.values()))):
+    count, right, loss = totals.tolist()
+    if not math.isfinite(loss + sum(terms.values())):
         raise TrainingError(
             f"task {task + 1}, epoch {epoch + 1}: a loss or node state is not finite; "
             "try a lower learning_rate"

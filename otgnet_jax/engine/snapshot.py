@@ -1,86 +1,102 @@
 """A network with its parameters and node states at one moment, and readouts from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int, PyTree
 
 from otgnet_jax.engine.compiler import compiled
-from otgnet_jax.graph.batches import Batch, readout_batches
-from otgnet_jax.graph.capacity import Capacity, pad_rows
+from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.history import History
-from otgnet_jax.graph.queries import readouts
-from otgnet_jax.models.backbone import Backbone, Nodes, Output
+from otgnet_jax.graph.padding import pad_rows
+from otgnet_jax.graph.queries import Queries, Values, readouts
+from otgnet_jax.graph.state import GraphState, Nodes, padded_class_task, states_of
+from otgnet_jax.models.backbone import Backbone, Output, reach_of
+from otgnet_jax.models.layers import class_loss
+
+EXAMPLES = 512  # in one compiled call
 
 
 class Readouts(NamedTuple):
-    """One batch with all that it reads."""
+    """One row per node, with all that it reads, so that rows are independent examples."""
 
-    nodes: Nodes
-    batch: Batch
-    labels: Any  # per row
+    nodes: Nodes  # [rows, mentions]
+    queries: Queries  # each over its own row of `nodes`
+    label: Int[Values, " rows"]  # -1 for padding
 
 
 class Snapshot(NamedTuple):
     network: Backbone
-    params: Any
+    params: PyTree
     state: np.ndarray  # [nodes, state width]; nodes that have only just arrived have no row
     history: History
 
     @property
     def class_task(self) -> np.ndarray:
-        return pad_rows(self.history.class_task, self.network.classes, fill=-1)
+        return padded_class_task(self.history, self.network.classes)
 
-    def rows(self, nodes: np.ndarray) -> Nodes:
-        history = self.history
-        # A layer needs an input, so without features every node has the same one.
-        features = (
-            history.features[nodes] if history.features.size else np.ones((len(nodes), 1), "f4")
-        )
-        columns = history.label, history.guess, history.degree
-        return Nodes(self.states(nodes), features, *(column[nodes] for column in columns))
+    @property
+    def context(self) -> np.ndarray:
+        """What `losses` needs besides the examples."""
+        return self.class_task
 
     def states(self, nodes: np.ndarray) -> np.ndarray:
-        states = np.zeros((*nodes.shape, self.state.shape[1]), np.float32)
-        known = nodes < len(self.state)
-        states[known] = self.state[nodes[known]]
-        return states
+        return states_of(self.state, nodes)
 
-    def batches(
+    def examples(
         self, nodes: np.ndarray, training: bool = True, labels: np.ndarray | None = None
     ) -> Iterator[Readouts]:
-        """Readouts of `nodes`, in order, in batches whose shape depends on no data.
+        """Readouts of `nodes`, in order, in at least one chunk of a fixed shape.
 
         With `training`, neighbours come from training events alone. `labels` has one entry per
         node of the graph, and defaults to the training labels.
         """
-        labels = self.history.label if labels is None else labels
-        table = self.history.latest_training if training else self.history.latest
-        queries = readouts(table, nodes, self.history.time_unit, self.network.reach)
-        batches, _ = readout_batches(queries, Capacity(), "readout")
-        for index in range(max(batches.count, 1)):
-            batch = batches.at(index)
-            yield Readouts(self.rows(batch.nodes), batch, labels[batch.nodes[batch.queries.centre]])
-
-    def map(
-        self, function: Callable[[Readouts], Any], nodes: np.ndarray, training: bool = True
-    ) -> Any:
-        """Applies a per-row function to readouts of `nodes`; gives one row per node."""
-        parts = [
-            (function(each), each.batch.queries.scored) for each in self.batches(nodes, training)
-        ]
-        real = [
-            jax.tree.map(lambda x, keep=keep: np.asarray(x)[keep], part) for part, keep in parts
-        ]
-        return jax.tree.map(lambda *columns: np.concatenate(columns), *real)
+        history, reach = self.history, reach_of(self.network)
+        labels = history.label if labels is None else labels
+        table = history.latest_training if training else history.latest
+        for start in range(0, max(len(nodes), 1), EXAMPLES):
+            own = nodes[start : start + EXAMPLES]
+            queries = readouts(table, pad_rows(own, EXAMPLES), history.time_unit, reach)
+            mentions = queries.mentions()
+            queries = queries.renumbered(np.indices(mentions.shape)[1])
+            queries = queries._replace(other=queries.centre)
+            yield Readouts(
+                Nodes.of(history, self.state, mentions),
+                queries.map_edges(history.edge_features.__getitem__),
+                pad_rows(labels[own].astype(np.int32), EXAMPLES, fill=-1),
+            )
 
     def read(self, nodes: np.ndarray, training: bool = True) -> Output:
-        params, class_task = jax.device_put((self.params, self.class_task))
-        return self.map(partial(forward, self.network, params, class_task), nodes, training)
+        read = partial(_read, self.network, *jax.device_put((self.params, self.class_task)))
+        parts = [jax.device_get(read(chunk)) for chunk in self.examples(nodes, training)]
+        return jax.tree.map(lambda *columns: np.concatenate(columns)[: len(nodes)], *parts)
+
+    @staticmethod
+    def losses(network: Backbone, params: PyTree, class_task: Array, rows: Readouts) -> Array:
+        """Each readout's cross-entropy, without dropout; zero for padding."""
+        logits = forward(network, params, class_task, rows).logits
+        return class_loss(logits, rows.label, class_task, network.config.per_task_heads)
 
 
-@compiled(static=1)
-def forward(network: Backbone, params: Any, class_task: Any, readouts: Readouts) -> Any:
-    return network.apply({"params": params}, readouts.nodes, readouts.batch, class_task)
+def alone(row: Readouts, class_task: Values) -> tuple[GraphState, Batch]:
+    """One example as a graph and a batch of its own."""
+    count, queries = len(row.nodes.label), jax.tree.map(lambda x: x[None], row.queries)
+    batch = Batch(jnp.arange(count, dtype=jnp.int32), jnp.int32(count), queries)
+    return GraphState(row.nodes, class_task), batch
+
+
+def forward(network: Backbone, params: PyTree, class_task: Array, rows: Readouts) -> Output:
+    def one(row: Readouts) -> Output:
+        output = network.apply({"params": params}, *alone(row, class_task))
+        return jax.tree.map(lambda column: column[0], output)
+
+    # An accelerator's default keeps about three digits.
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(one)(rows)
+
+
+_read = compiled(static=1)(forward)

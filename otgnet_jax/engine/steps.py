@@ -1,193 +1,191 @@
-"""The compiled loops of a temporal backbone: one training epoch, and one pass without training."""
+"""The compiled steps of a temporal backbone: training on a batch, and passes without training.
+
+None holds a loop whose length depends on the data. The host queues step after step and waits
+only at an epoch's end, and a longer period compiles nothing new.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PyTree
 
 from otgnet_jax.engine.compiler import compiled
-from otgnet_jax.engine.fitting import Rates, Trainee, Validation, descend, tally
-from otgnet_jax.engine.workspace import TABLE_BLOCK, Workspace
+from otgnet_jax.engine.fitting import Rates, Trainee, descend, tally
+from otgnet_jax.engine.objective import Objective, Step
+from otgnet_jax.engine.workspace import Replay, Workspace
 from otgnet_jax.graph.batches import Batch
-from otgnet_jax.methods.strategy import Step, Strategy
-from otgnet_jax.models.backbone import Backbone, Nodes, NodesAt
-from otgnet_jax.models.layers import rows
+from otgnet_jax.graph.queries import Queries
+from otgnet_jax.graph.state import GraphState, Nodes, Update
+from otgnet_jax.models.backbone import Backbone, Output, with_edges
 from otgnet_jax.models.precision import in_bfloat16
+from otgnet_jax.models.speed import rows, step_key
 
-MOST_PROJECTIONS = 2**18  # rows of a table whose projected features `advance` keeps
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _TheState:
-    """Stands for a code that is the node's state itself, which needs no second table."""
+# A table, and the last batch's update to it. An update is written as the next batch starts:
+# written after its own batch's reads, it would make XLA copy the whole table.
+Carried = tuple[PyTree, Update]
 
 
-@compiled(static=2)
 def train_epoch(
+    network: Backbone, objective: Objective, space: Workspace, trainee: Trainee, rates: Rates
+) -> Trainee:
+    """Walks the training batches from the period's first states."""
+    if not space.train:
+        return trainee
+    carried = restart(space.graph.nodes.state, space.train[0].queries.centre, trainee.steps)
+    fixed = space.graph, space.replay, space.constants, rates
+    for batch in space.train:
+        carried, trainee = train_step(network, objective, carried, trainee, batch, *fixed)
+    return trainee
+
+
+@compiled(brief=True)
+def restart(state: Array, centres: Array, _stacked: Any) -> Carried:
+    """A copy for the steps to overwrite, one for each seed if the last argument is a stack."""
+    return _with_no_update(jnp.copy(state), centres)
+
+
+@compiled(static=2, donate=2)
+def train_step(
     network: Backbone,
-    strategy: Strategy,
-    space: Workspace,
-    constants: Any,
+    objective: Objective,
+    carried: Carried,
     trainee: Trainee,
+    batch: Batch,
+    graph: GraphState,
+    replay: Replay | None,
+    constants: Any,
     rates: Rates,
-    key: PRNGKeyArray,
-) -> tuple[Trainee, dict[str, Array]]:
-    """Walks the training batches from the period's first states. Gives each term's mean."""
-    train, replay = space.work.train, space.work.replay
-    assert train is not None
-    # Drawn here, since splitting a key inside the loop costs as much as a small layer.
-    keys = jax.random.split(key, len(train.stack.size))
+) -> tuple[Carried, Trainee]:
+    """One pass over a batch and a part of the replayed rows, and one step of Adam."""
+    state = carried[1].applied_to(carried[0])
+    graph, key = graph.with_state(state), step_key(trainee.key, trainee.steps)
+    replayed, targets = (None, None) if replay is None else replay.part(trainee.moments.count)
 
-    def see(params: Any, state: Array, batch: Batch, key: PRNGKeyArray, auxiliary: bool) -> Step:
-        nodes = NodesAt(space.nodes._replace(state=state), batch.nodes)
+    def losses(params: PyTree) -> tuple[Array, tuple]:
+        output = _with(network, params)(graph, batch, key, replayed)
+        own, more = _split(output, len(batch.queries.centre))
 
-        def run(params: Any, key: PRNGKeyArray | None = None, auxiliary: bool = False) -> Any:
-            return _with(network, params)(nodes, batch, space.class_task, key, auxiliary)
+        def seen(part: Batch, output: Output) -> Step:
+            rerun = lambda params: _with(network, params)(graph, part)  # noqa: E731
+            return Step(params, output, part.queries.scored, graph.class_task, rerun)
 
-        label, scored = nodes.take(batch.queries.centre).label, batch.queries.scored
-        return Step(params, run(params, key, auxiliary), label, scored, space.class_task, run)
+        loss = objective.batch_loss(seen(batch, own), constants)
+        if replay is not None and replayed is not None:
+            loss += replay.count * objective.replay_loss(seen(replayed, more), targets, constants)
+        auxiliary = output.terms.get("loss", 0.0)
+        return loss + auxiliary, (own.state, output.terms | {"loss": loss, "auxiliary": auxiliary})
 
-    def batch_loss(params: Any, state: Array, batch: Batch, key: PRNGKeyArray) -> tuple:
-        step = see(params, state, batch, key, auxiliary=True)
-        terms, loss = dict(step.output.terms), strategy.batch_loss(step, constants)
-        auxiliary = terms.pop("loss", jnp.zeros(()))
-        return loss + auxiliary, (step.output.state, terms | {"loss": loss, "auxiliary": auxiliary})
-
-    def add_replay(params: Any, state: Array, key: PRNGKeyArray, totals: tuple) -> tuple:
-        if replay is None:
-            return totals
-
-        def add_part(part: Array, totals: tuple) -> tuple:
-            batch, targets = replay.at(part)
-            own_key = jax.random.wrap_key_data(jax.random.key_data(key) ^ (part + 1).astype("u4"))
-
-            def loss(params: Any) -> Array:
-                step = see(params, state, batch, own_key, auxiliary=False)
-                return strategy.replay_loss(step, targets, constants)
-
-            return jax.tree.map(jnp.add, totals, jax.value_and_grad(loss)(params))
-
-        return lax.fori_loop(0, replay.count, add_part, totals)
-
-    # Called twice, to learn the names of the curves and in the loop, but traced once.
-    batch_gradient = jax.jit(jax.grad(batch_loss, has_aux=True), inline=True)
-
-    def step(index: Array, carry: tuple) -> tuple:
-        trainee, state, pending, totals = carry
-        state = _write(state, *pending)
-        batch, key = train.at(index), keys[index]
-        grads, (updates, terms) = batch_gradient(trainee.params, state, batch, key)
-        replayed, grads = add_replay(trainee.params, state, key, (jnp.zeros(()), grads))
-        terms["loss"] += replayed
-        written = _targets(rows(batch.nodes, batch.queries.centre), batch.queries.writes, state)
-        trainee = descend(trainee, grads, rates, network.side_networks)
-        return trainee, state, (written, updates), jax.tree.map(jnp.add, totals, terms)
-
-    # A batch's updates are written as the next batch starts. Written after its own reads, they
-    # would make XLA copy the whole table in every step.
-    state, centres = space.nodes.state, train.stack.queries.centre[0]
-    pending = jnp.full_like(centres, len(state)), rows(state, centres)
-    _, (_, terms) = jax.eval_shape(batch_gradient, trainee.params, state, train.at(0), keys[0])
-    start = trainee, state, pending, jax.tree.map(jnp.zeros_like, terms)
-    trainee, _, _, totals = lax.fori_loop(0, train.count, step, start)
-    return trainee, {name: total / jnp.maximum(train.count, 1) for name, total in totals.items()}
+    grads, (states, terms) = jax.grad(losses, has_aux=True)(trainee.params)
+    trainee = descend(trainee, grads, terms, rates, network.side_networks)
+    return (state, update_of(batch, states)), trainee
 
 
-@compiled(static=1)
-def advance(network: Backbone, space: Workspace, params: Any) -> Array:
+def update_of(batch: Batch, states: Array) -> Update:
+    return Update.of(rows(batch.nodes, batch.queries.centre), batch.queries.writes, states)
+
+
+def advance(network: Backbone, space: Workspace, params: PyTree) -> Array:
     """The states after all of the period's events.
 
-    The parameters are fixed, so a node is encoded again only when its state changes, and in all
-    but the largest tables it is projected once.
+    The parameters are fixed, so a node is projected once, and encoded when its state changes.
     """
-    nodes, stream = space.nodes, space.work.stream
-    if not network.state_width:
-        return nodes.state
-    apply = _with(network, params)
-
-    def project(part: Nodes) -> Any:
-        return apply(part.features, method="project")
-
-    def encode(projected: Any, part: Nodes) -> Any:
-        codes = apply(projected, part, method="encode")
-        return jax.tree.map(lambda code: _TheState() if code is part.state else code, codes)
-
-    def prepare(start: Any) -> tuple:
-        block = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, TABLE_BLOCK), nodes)
-        projected = project(block)
-        return projected if keeps_projections else None, encode(projected, block)
-
-    def add_block(index: Array, tables: tuple) -> tuple:
-        start = index * TABLE_BLOCK
-        put = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-        return jax.tree.map(put, tables, prepare(start))
-
-    keeps_projections = len(nodes.state) <= MOST_PROJECTIONS
-    blank = jax.tree.map(
-        lambda block: jnp.zeros((len(nodes.state), *block.shape[1:]), block.dtype),
-        jax.eval_shape(prepare, 0),
-    )
-    projections, codes = lax.fori_loop(0, -(-space.size // TABLE_BLOCK), add_block, blank)
-
-    def step(index: Array, carry: tuple) -> tuple:
-        tables, pending = carry
-        state, codes = tables = flush(tables, *pending)
-        codes = jax.tree.map(lambda x: state if _is_state(x) else x, codes, is_leaf=_is_state)
-        queries = stream.at(index)
-        _, updates = apply(codes, queries, None, method="propagate")
-        updated = nodes.take(queries.centre)._replace(state=updates)
-        projected = rows(projections, queries.centre) if keeps_projections else project(updated)
-        new = updates, encode(projected, updated)
-        return tables, (_targets(queries.centre, queries.writes, nodes.state), new)
-
-    def flush(tables: tuple, targets: Array, new: tuple) -> tuple:
-        return jax.tree.map(lambda table, part: _write(table, targets, part), tables, new)
-
-    tables, centres = (nodes.state, codes), stream.stack.centre[0]
-    blank = jax.tree.map(lambda table: rows(table, centres), tables)
-    start = tables, (jnp.full_like(centres, len(nodes.state)), blank)
-    tables, pending = lax.fori_loop(0, stream.count, step, start)
-    return flush(tables, *pending)[0]
+    if not (network.state_width and space.stream):
+        return space.graph.nodes.state
+    projections, carried = encode_all(network, params, space.graph.nodes, space.stream[0].centre)
+    for chunk in space.stream:
+        carried = walk_chunk(network, carried, params, space.graph, projections, chunk)
+    return last_states(carried)
 
 
 @compiled(static=1)
-def validate(network: Backbone, space: Workspace, params: Any, state: Array) -> Validation:
-    """Reads out the task's validation nodes from the states that `advance` gave."""
-    batches = space.work.validation
-    assert batches is not None
+def encode_all(network: Backbone, params: PyTree, nodes: Nodes, centres: Array) -> tuple:
+    apply = _with(network, params)
+    projections = apply(nodes.features, method="project")
+    tables = jnp.copy(nodes.state), _codes(apply, projections, nodes)
+    return projections, _with_no_update(jax.tree.map(jnp.copy, tables), centres[0])
 
-    def add_batch(index: Array, totals: Array) -> Array:
-        batch, labels = batches.at(index)
-        nodes = NodesAt(space.nodes._replace(state=state), batch.nodes)
-        output: Any = _with(network, params)(nodes, batch, space.class_task)
-        per_task = network.config.per_task_heads
-        return totals + tally(
-            output.logits, labels, batch.queries.scored, space.class_task, per_task
+
+@compiled(static=1, donate=1)
+def walk_chunk(
+    network: Backbone,
+    carried: Carried,
+    params: PyTree,
+    graph: GraphState,
+    projections: PyTree,
+    chunk: Queries,
+) -> Carried:
+    apply = _with(network, params)
+
+    def step(carried: Carried, queries: Queries) -> tuple[Carried, None]:
+        state, codes = tables = carried[1].applied_to(carried[0])
+        codes = jax.tree.map(lambda x: state if _is_state(x) else x, codes, is_leaf=_is_state)
+        _, states = apply(codes, with_edges(queries, graph), None, method="propagate")
+        nodes, projected = jax.tree.map(
+            lambda column: rows(column, queries.centre), (graph.nodes, projections)
         )
+        new = states, _codes(apply, projected, nodes._replace(state=states))
+        return (tables, Update.of(queries.centre, queries.writes, new)), None
 
-    totals = lax.fori_loop(0, batches.count, add_batch, jnp.zeros(3))
-    return Validation(totals, jnp.isfinite(state).all())
+    return jax.lax.scan(step, carried, chunk)[0]
 
 
-def _with(network: Backbone, params: Any) -> Callable:
+@compiled(brief=True)
+def last_states(carried: Carried) -> Array:
+    return carried[1].applied_to(carried[0])[0]
+
+
+def validate(network: Backbone, space: Workspace, params: PyTree, state: Array) -> Array:
+    """The sum of `tally` over the validation nodes, read out from the states of `advance`."""
+    totals = no_totals(state, params)
+    for batch, labels in space.validation:
+        totals = add_tally(network, totals, params, space.graph.with_state(state), batch, labels)
+    return totals
+
+
+@compiled()
+def no_totals(state: Array, _stacked: Any) -> Array:
+    """Zeros, or NaN if a state is not finite."""
+    return jnp.full(3, jnp.where(jnp.isfinite(state).all(), 0, jnp.nan), jnp.float32)
+
+
+@compiled(static=1)
+def add_tally(
+    network: Backbone, totals: Array, params: PyTree, graph: GraphState, batch: Batch, labels: Array
+) -> Array:
+    logits, per_task = _with(network, params)(graph, batch).logits, network.config.per_task_heads
+    return totals + tally(logits, labels, batch.queries.scored, graph.class_task, per_task)
+
+
+def _with(network: Backbone, params: PyTree) -> Callable:
     apply = partial(network.apply, {"params": params})
     return in_bfloat16(apply) if network.config.bfloat16 else apply
 
 
+def _split(output: Output, first: int) -> tuple[Output, ...]:
+    parts = (jnp.split(column, [first]) for column in output[:-1])
+    return tuple(Output._make([*part, output.terms]) for part in zip(*parts, strict=True))
+
+
+def _with_no_update(table: PyTree, centres: Array) -> Carried:
+    blank = jax.tree.map(lambda x: jnp.zeros((len(centres), *x.shape[1:]), x.dtype), table)
+    return table, Update.of(centres, jnp.zeros(len(centres), bool), blank)
+
+
+@jax.tree_util.register_static
+class _TheState:
+    """Stands for a code that is the node's state itself, which needs no second table."""
+
+
+_THE_STATE = _TheState()
+
+
+def _codes(apply: Callable, projected: PyTree, nodes: Nodes) -> PyTree:
+    codes = apply(projected, nodes, method="encode")
+    return jax.tree.map(lambda code: _THE_STATE if code is nodes.state else code, codes)
+
+
 def _is_state(code: Any) -> bool:
-    return isinstance(code, _TheState)
-
-
-def _targets(nodes: Array, writes: Array, table: Array) -> Array:
-    """Rows that write nothing aim past the table's end, where writes are dropped."""
-    return jnp.where(writes, nodes, len(table))
-
-
-def _write(table: Array, targets: Array, values: Array) -> Array:
-    return table.at[targets].set(values, mode="drop", wrap_negative_indices=False)
+    return code is _THE_STATE

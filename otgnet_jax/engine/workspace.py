@@ -1,152 +1,156 @@
-"""A task's arrays for the device. They cover only the nodes that the task reads."""
+"""A task's arrays on the device. They cover only the nodes and events that the task reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int, PyTree
 
 from otgnet_jax.engine import seeds
 from otgnet_jax.engine.snapshot import Snapshot
-from otgnet_jax.graph.batches import (
-    Batch,
-    Batches,
-    fit_shape,
-    lay_out,
-    readout_batches,
-    stream_batches,
-    training_batches,
-)
-from otgnet_jax.graph.capacity import Capacity, pad_rows
-from otgnet_jax.graph.history import Task, gate_class
-from otgnet_jax.graph.queries import Queries, Reach, readouts
-from otgnet_jax.graph.windows import with_windows
-from otgnet_jax.methods.strategy import Plan
-from otgnet_jax.models.backbone import Nodes
+from otgnet_jax.graph.batches import Batch, Layout, in_chunks, lay_out, most_per_batch, unstacked
+from otgnet_jax.graph.history import Task
+from otgnet_jax.graph.padding import pad_rows, room
+from otgnet_jax.graph.queries import Queries, Values, readouts, walk
+from otgnet_jax.graph.state import GraphState, Nodes, states_of
+from otgnet_jax.models.backbone import reach_of
 
-TABLE_BLOCK = 512  # the node table is a whole number of these
+GROUP = 3  # replayed rows that never part: a triad
+CHUNK = 8  # batches of the stream in one compiled call
+VALIDATION_ROWS = 256
+HEADROOM = 1.25
 
 
-class Work(NamedTuple):
-    """Every batch of a task."""
+class Shapes(NamedTuple):
+    """The sizes that compiled code depends on. From task to task they only grow."""
 
-    stream: Batches  # of Queries that index the node table directly
-    train: Batches | None = None  # of Batch
-    replay: Batches | None = None  # of (Batch, the strategy's targets)
-    validation: Batches | None = None  # of (Batch, labels)
+    rows: int = 0  # queries of a training batch
+    nodes: int = 0  # distinct nodes of a training batch
+    stream_rows: int = 0
+    replay_parts: int = 0
+    replay_rows: int = 0
+    replay_nodes: int = 0
+    table: int = 0
+    edges: int = 0
+
+    def holding(self, needed: "Shapes") -> "Shapes":
+        """A size that is outgrown once is likely to grow on, so it then gets room to spare."""
+        return Shapes._make(
+            old if new <= old else room(int(new * HEADROOM) if old else new, steps_per_doubling=16)
+            for old, new in zip(self, needed, strict=True)
+        )
+
+
+class Replayed(NamedTuple):
+    """One seed's replayed rows, dealt to parts on the host."""
+
+    layout: Layout
+    targets: PyTree
+
+
+class Replay(NamedTuple):
+    """The same on the device. Each step takes the next of the first `count` parts."""
+
+    parts: tuple[Batch, PyTree]
+    count: Int[Values, ""]
+
+    def part(self, step: Values) -> tuple[Batch, PyTree]:
+        return jax.tree.map(lambda column: column[step % self.count], self.parts)
 
 
 class Workspace(NamedTuple):
-    nodes: Nodes  # the node table, with the states of the period's start
-    size: Any  # its real rows
-    class_task: Any
-    work: Work
+    graph: GraphState  # with the states of the period's start
+    stream: list[Queries]  # chunks of batches, which index the node table directly
+    train: list[Batch]
+    validation: list[tuple[Batch, Values]]
+    replay: Replay | None
+    constants: Any
+    members: np.ndarray  # on the host: the node that each row of the table stands for
+    shapes: Shapes
 
 
-def stream_work(task: Task, batch_size: int, reach: Reach, capacity: Capacity) -> Work:
-    queries, batch = stream_batches(task, batch_size, reach)
-    count = batch.max(initial=-1) + 1
-    stack = lay_out(queries, batch, fit_shape(batch, count, capacity, "stream"))
-    return Work(Batches(stack, np.int32(count)))
+def deal_replay(
+    model: Snapshot, task: Task, nodes: np.ndarray, targets: PyTree, rng: np.random.Generator
+) -> Replayed:
+    """Parts of at most `replay_batch` rows, each a random share of all classes."""
+    groups, most = -(-len(nodes) // GROUP), -(-model.network.config.replay_batch // GROUP)
+    parts = max(-(-groups // most), 1) if most else 1
+    part = np.repeat(rng.permutation(groups) % parts, GROUP)[: len(nodes)]
+    order = np.argsort(part, kind="stable")
+    unit, reach = task.history.time_unit, reach_of(model.network)
+    queries = readouts(task.training.stored, nodes[order], unit, reach)
+    return Replayed(
+        Layout.of(queries, part[order], parts), jax.tree.map(lambda x: x[order], targets)
+    )
 
 
-def plan_work(task: Task, plan: Plan, batch_size: int, reach: Reach, capacity: Capacity) -> Work:
-    history, validation = task.history, task.validation
+def prepare(
+    task: Task,
+    models: Sequence[Snapshot],
+    shapes: Shapes,
+    train: Layout | None = None,
+    validation: np.ndarray | None = None,
+    replays: Sequence[Replayed] = (),
+    constants: Sequence[Any] = (None,),
+) -> Workspace:
+    """One workspace for all seeds, who share all but states, replayed rows and constants."""
+    history, network = task.history, models[0].network
+    config, reach, none = network.config, reach_of(network), np.zeros(0, np.int32)
+    nobody = np.zeros(len(history.label), bool)
+    stream, batch = walk(task.stream, nobody, config.batch_size, history.time_unit, reach)
+    validation = none if validation is None else validation
     held_out = readouts(history.latest, validation, history.time_unit, reach)
-    return stream_work(task, batch_size, reach, capacity)._replace(
-        train=_training(task, plan, batch_size, reach, capacity),
-        replay=_replay(task, plan, reach, capacity),
-        validation=_with_rows(held_out, history.val_label[validation], capacity, "validation"),
+    checks, mentions = Layout.in_order(held_out, VALIDATION_ROWS), held_out.mentions().shape[1]
+    layouts = [each for each in (train, checks, *(r.layout for r in replays)) if each is not None]
+
+    read = nobody.copy()
+    for nodes in (stream.mentions(), *(layout.nodes for layout in layouts)):
+        read[nodes] = True
+    members, row_of = np.flatnonzero(read), (np.cumsum(read, dtype=np.int32) - 1).__getitem__
+
+    # The least sizes are those that most tasks need, so that one compilation serves a whole run.
+    rows, nodes = train.most() if train else (0, 0)
+    replay_rows, replay_nodes = np.max([(0, 0), *(r.layout.most() for r in replays)], axis=0)
+    if replays and config.replay_batch:
+        replay_rows = -(-config.replay_batch // GROUP) * GROUP
+        replay_nodes = replay_rows * (mentions - 1)
+    shapes = shapes.holding(
+        Shapes(
+            rows=max(rows, config.batch_size),
+            nodes=max(nodes, config.batch_size * 17 // 10),
+            stream_rows=max(most_per_batch(batch), config.batch_size * 13 // 12),
+            replay_parts=room(max((r.layout.batches for r in replays), default=0), least=32),
+            replay_rows=-(-replay_rows // GROUP),
+            replay_nodes=replay_nodes,
+            table=room(len(members), least=20 * config.batch_size, steps_per_doubling=2),
+            edges=room(len(history.edge_features), least=2**16) if reach.edges else 0,
+        )
     )
 
+    def on_device(replayed: Replayed) -> Replay:
+        layout, shape = replayed.layout, (replayed.layout.batches, GROUP * shapes.replay_rows)
+        parts = layout.stacked(shape[1], shapes.replay_nodes, row_of)
+        both = parts, lay_out(replayed.targets, layout.batch, shape)
+        slots = shapes.replay_parts if config.replay_batch else 1
+        return Replay(jax.tree.map(lambda x: pad_rows(x, slots), both), np.array(shape[0], "i4"))
 
-def plan_for_seeds(
-    task: Task, plans: Sequence[Plan], batch_size: int, reach: Reach, capacity: Capacity
-) -> list[Work]:
-    """One `Work` per seed, all of one shape. What they have in common is the same object."""
-    first, *others = plans
-    alike = all(np.array_equal(plan.trained, first.trained) for plan in others)
-    while True:
-        works = [work := plan_work(task, first, batch_size, reach, capacity)]
-        shapes = dict(capacity)
-        for plan in others:
-            train = work.train if alike else _training(task, plan, batch_size, reach, capacity)
-            works.append(work._replace(train=train, replay=_replay(task, plan, reach, capacity)))
-        if capacity == shapes:  # else a later seed needed more room than the first one got
-            return works
-
-
-def nodes_read(works: Sequence[Work], nodes: int) -> np.ndarray:
-    read = np.zeros(nodes, bool)
-
-    def mark(index: np.ndarray) -> np.ndarray:
-        read[index] = True
-        return index
-
-    _map_nodes(mark, works)
-    return np.flatnonzero(read)
-
-
-def fit_table(capacity: Capacity, rows: int) -> int:
-    return TABLE_BLOCK * capacity.fit("table_blocks", -(-rows // TABLE_BLOCK), 4, longest_step=64)
-
-
-def to_device(
-    works: Sequence[Work], models: Sequence[Snapshot], capacity: Capacity
-) -> tuple[Workspace, np.ndarray]:
-    """One workspace for all seeds. Also gives the node that each row of the table stands for."""
-    model = models[0]
-    members = nodes_read(works, len(model.history.label))
-    row_of = np.zeros(len(model.history.label), np.int32)
-    row_of[members] = np.arange(len(members))
-    padded = pad_rows(members, fit_table(capacity, len(members)))
-    table = model.rows(padded)
-    table = table._replace(
-        state=seeds.stack([table.state, *(each.states(padded) for each in models[1:])])
+    padded = pad_rows(members, shapes.table)
+    table = Nodes.of(history, models[0].state, padded)
+    states = [table.state, *(states_of(model.state, padded) for model in models[1:])]
+    edges = pad_rows(history.edge_features, shapes.edges) if reach.edges else None
+    graph = GraphState(table._replace(state=seeds.stack(states)), models[0].class_task, edges)
+    shape = batch.max(initial=-1) + 1, shapes.stream_rows
+    checked = checks.stacked(VALIDATION_ROWS, VALIDATION_ROWS * (mentions - 1), row_of)
+    labels = in_chunks(history.val_label[validation].astype(np.int32), VALIDATION_ROWS)
+    arrays = (
+        graph,
+        in_chunks(lay_out(stream.map_nodes(row_of), batch, shape), CHUNK),
+        unstacked(train.stacked(shapes.rows, shapes.nodes, row_of)) if train else [],
+        list(zip(unstacked(checked), labels, strict=True)),
+        seeds.stack([on_device(each) for each in replays])
+        if shapes.replay_rows and replays
+        else None,
+        seeds.stack(constants),
     )
-
-    def joined(parts: tuple) -> Any:
-        shared = all(part is parts[0] for part in parts)
-        own = parts[:1] if shared else parts
-        return seeds.stack(_map_nodes(row_of.__getitem__, own))
-
-    parts = map(joined, zip(*works, strict=True))
-    space = Workspace(table, np.int32(len(members)), model.class_task, Work(*parts))
-    return seeds.to_devices(space), members
-
-
-def _training(task: Task, plan: Plan, batch_size: int, reach: Reach, capacity: Capacity) -> Batches:
-    train = training_batches(task, plan.trained, batch_size, reach, capacity)
-    if not reach.gated:
-        return train
-    gate = gate_class(task.history.label, task.history.guess)
-    return train._replace(stack=with_windows(train.stack, gate, reach.filtered, capacity))
-
-
-def _replay(task: Task, plan: Plan, reach: Reach, capacity: Capacity) -> Batches | None:
-    if plan.targets is None:
-        return None
-    queries = readouts(task.training.stored, plan.replayed, task.history.time_unit, reach)
-    return _with_rows(queries, plan.targets, capacity, "replay")
-
-
-def _with_rows(queries: Queries, rows: Any, capacity: Capacity, name: str) -> Batches:
-    batches, batch = readout_batches(queries, capacity, name)
-    rows = lay_out(rows, batch, batches.stack.queries.centre.shape)
-    return Batches((batches.stack, rows), batches.count)
-
-
-def _map_nodes(function: Callable, tree: Any) -> Any:
-    """Applies a function to every array of node numbers. A `Batch`'s own queries hold none."""
-
-    def inside(part: Any) -> Any:
-        if isinstance(part, Batch):
-            return part._replace(nodes=function(part.nodes))
-        if isinstance(part, Queries):
-            hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in part.hops)
-            return part._replace(
-                centre=function(part.centre), other=function(part.other), hops=hops
-            )
-        return part
-
-    return jax.tree.map(inside, tree, is_leaf=lambda part: isinstance(part, Batch | Queries))
+    return Workspace(*seeds.to_devices(arrays), members, shapes)

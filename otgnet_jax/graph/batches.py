@@ -1,48 +1,71 @@
-"""Queries laid out in fixed shapes, with each distinct node of a batch listed once."""
+"""Queries laid out in batches of one shape, with each distinct node of a batch listed once."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import Task
-from otgnet_jax.graph.queries import Queries, Reach, readouts, walk
-
-# Rows and distinct nodes of one batch of readouts. Three rows in a row never part: a triad.
-READOUT_ROWS = 192
-READOUT_NODES = 640
-GROUP = 3
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Windows:
-    """Two slices of a batch's nodes; see `graph.windows`."""
-
-    first_crossing: Any
-    learned: int = field(metadata={"static": True})  # rows from the start
-    crossing: int = field(metadata={"static": True})  # rows from `first_crossing`
+from otgnet_jax.graph.padding import pad_rows
+from otgnet_jax.graph.queries import Queries, Reach, Values, readouts, walk
 
 
 class Batch(NamedTuple):
     """Padding is all zeros, so it is neither `scored` nor written."""
 
-    nodes: Any  # [distinct nodes] rows of the node table; the queries index this list
-    size: Any  # how many of `nodes` are real
+    nodes: Int[Values, " distinct"]  # rows of the node table; the queries index this list
+    size: Int[Values, ""]  # how many of `nodes` are real
     queries: Queries
-    windows: Windows | None = None
+
+    def followed_by(self, more: "Batch") -> "Batch":
+        """One batch of both, in which this one's nodes and queries keep their places."""
+        shifted = more.queries.map_nodes(lambda nodes: nodes + len(self.nodes))
+        queries = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.queries, shifted)
+        return Batch(jnp.concatenate([self.nodes, more.nodes]), self.size, queries)
 
 
-class Batches(NamedTuple):
-    """Batches along a leading axis, of which the first `count` are real."""
+class Layout(NamedTuple):
+    """Queries dealt to batches, before any shape is chosen."""
 
-    stack: Any
-    count: Any
+    queries: Queries  # over each batch's own list of nodes
+    batch: np.ndarray  # of each query, sorted
+    nodes: np.ndarray  # all of those lists, end to end
+    owner: np.ndarray  # the batch of each of `nodes`
+    batches: int
 
-    def at(self, index: Any) -> Any:
-        return jax.tree.map(lambda column: column[index], self.stack)
+    @classmethod
+    def of(cls, queries: Queries, batch: np.ndarray, batches: int) -> "Layout":
+        mentions = queries.mentions()
+        span = int(mentions.max(initial=0)) + 1
+        keys, inverse = np.unique(batch[:, None] * span + mentions, return_inverse=True)
+        owner, nodes = np.divmod(keys, span)
+        first = np.searchsorted(owner, np.arange(batches))
+        local = inverse.reshape(mentions.shape) - first[batch, None]
+        return cls(queries.renumbered(local), batch, nodes, owner, batches)
+
+    @classmethod
+    def in_order(cls, queries: Queries, rows: int) -> "Layout":
+        count = len(queries.centre)
+        return cls.of(queries, np.arange(count) // rows, -(-count // rows))
+
+    def most(self) -> tuple[int, int]:
+        """The most queries, and the most nodes, of any batch."""
+        return most_per_batch(self.batch), most_per_batch(self.owner)
+
+    def stacked(self, rows: int, nodes: int, row_of: Callable = lambda nodes: nodes) -> Batch:
+        """All batches along a leading axis. `row_of` gives a node's row in the node table."""
+        return Batch(
+            lay_out(row_of(self.nodes), self.owner, (self.batches, nodes)),
+            np.bincount(self.owner, minlength=self.batches).astype(np.int32),
+            lay_out(self.queries, self.batch, (self.batches, rows)),
+        )
+
+
+def most_per_batch(batch: np.ndarray) -> int:
+    return int(np.bincount(batch, minlength=1).max())
 
 
 def lay_out(rows: Any, batch: np.ndarray, shape: tuple[int, int]) -> Any:
@@ -50,21 +73,34 @@ def lay_out(rows: Any, batch: np.ndarray, shape: tuple[int, int]) -> Any:
     slot = np.arange(len(batch)) - np.searchsorted(batch, batch)
 
     def place(column: np.ndarray) -> np.ndarray:
-        placed = np.zeros((*shape, *column.shape[1:]), jax.dtypes.canonicalize_dtype(column.dtype))
+        narrow = f"{column.dtype.kind}4" if column.itemsize > 4 else column.dtype
+        placed = np.zeros((*shape, *column.shape[1:]), narrow)
         placed[batch, slot] = column
         return placed
 
     return jax.tree.map(place, rows)
 
 
-def training_batches(
-    task: Task, trained: np.ndarray, batch_size: int, reach: Reach, capacity: Capacity
-) -> Batches:
+def unstacked(stack: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(stack)
+    return [structure.unflatten(parts) for parts in zip(*leaves, strict=True)]
+
+
+def in_chunks(tree: Any, rows: int) -> list[Any]:
+    """A pytree's rows, `rows` at a time. The last chunk is padded with zeros."""
+    count = -(-len(jax.tree.leaves(tree)[0]) // rows)
+    padded = jax.tree.map(lambda column: pad_rows(column, count * rows), tree)
+    return unstacked(jax.tree.map(lambda x: x.reshape(count, rows, *x.shape[1:]), padded))
+
+
+def training_layout(
+    task: Task, trained: np.ndarray, batch_size: int, reach: Reach, every_end: bool
+) -> Layout:
     """One epoch: the training events, and a readout for each trained node that has none."""
     unit, index = task.history.time_unit, task.training
     scored = np.zeros(len(task.history.label), bool)
     scored[trained] = True
-    ends, batch = walk(index, scored, batch_size, unit, reach)
+    ends, batch = walk(index, scored, batch_size, unit, reach, every_end)
     scored[ends.centre] = False
     eventless = np.flatnonzero(scored)
     count = -(-max(len(index.events.time), len(eventless)) // batch_size)
@@ -73,48 +109,7 @@ def training_batches(
         lambda *parts: np.concatenate(parts), ends, readouts(index.stored, eventless, unit, reach)
     )
     order = np.argsort(batch, kind="stable")
-    return _share_nodes(queries.take(order), batch[order], count, capacity, "train")
-
-
-def stream_batches(task: Task, batch_size: int, reach: Reach) -> tuple[Queries, np.ndarray]:
-    """The state updates of all the period's events, and the batch of each."""
-    nobody = np.zeros(len(task.history.label), bool)
-    return walk(task.stream, nobody, batch_size, task.history.time_unit, reach)
-
-
-def fit_shape(batch: np.ndarray, count: int, capacity: Capacity, name: str) -> tuple[int, int]:
-    return (
-        capacity.fit(f"{name}_batches", count, longest_step=256),
-        capacity.fit(f"{name}_rows", np.bincount(batch, minlength=1).max(), 32),
-    )
-
-
-def readout_batches(queries: Queries, capacity: Capacity, name: str) -> tuple[Batches, np.ndarray]:
-    """Packs readouts, in order, into batches of one fixed shape. Also gives each row's batch."""
-    mentions = queries.mentions()
-    room = readout_room(mentions.shape[1])
-    batch = np.zeros(len(mentions), np.int64)
-    start = count = 0
-    while start < len(mentions):
-        window = mentions[start : start + READOUT_ROWS]
-        first_mentions = np.sort(np.unique(window, return_index=True)[1])
-        rows = len(window)
-        if len(first_mentions) > room:
-            rows = first_mentions[room] // window.shape[1] // GROUP * GROUP
-        batch[start : start + rows] = count
-        start, count = start + rows, count + 1
-    capacity.update({f"{name}_rows": READOUT_ROWS, f"{name}_nodes": room})
-    return _share_nodes(queries, batch, count, capacity, name), batch
-
-
-def most_readout_batches(rows: int, mentions: int) -> int:
-    """How many batches `rows` readouts take if they share no node."""
-    return -(-rows // min(readout_room(mentions) // mentions // GROUP * GROUP, READOUT_ROWS))
-
-
-def readout_room(mentions: int) -> int:
-    """Distinct nodes in a batch of readouts that each read `mentions` nodes."""
-    return READOUT_NODES * -(-mentions // 8)
+    return Layout.of(queries.take(order), batch[order], count)
 
 
 def emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:
@@ -125,22 +120,3 @@ def emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:
     level = max(sizes.max(initial=0), -(-(sizes.sum() + extra) // max(len(sizes), 1)))
     _, batch = np.nonzero(np.arange(level)[:, None] >= sizes)
     return batch[:extra]
-
-
-def _share_nodes(
-    queries: Queries, batch: np.ndarray, count: int, capacity: Capacity, name: str
-) -> Batches:
-    mentions = queries.mentions()
-    span = int(mentions.max(initial=0)) + 1
-    keys, inverse = np.unique(batch[:, None] * span + mentions, return_inverse=True)
-    owner, nodes = np.divmod(keys, span)
-    local = inverse.reshape(mentions.shape) - np.searchsorted(owner, batch)[:, None]
-    shape = fit_shape(batch, count, capacity, name)
-    sizes = np.bincount(owner, minlength=shape[0]).astype(np.int32)
-    room = capacity.fit(f"{name}_nodes", sizes.max(), 32)
-    stack = Batch(
-        lay_out(nodes, owner, (shape[0], room)),
-        sizes,
-        lay_out(queries.renumbered(local), batch, shape),
-    )
-    return Batches(stack, np.int32(count))

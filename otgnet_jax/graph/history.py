@@ -17,11 +17,6 @@ OLDER_VALIDATION_NODES = 300
 SCALE_ROWS = 1 << 17  # about this many, evenly spread, give a column's mean and scale
 
 
-def gate_class(label: Any, guess: Any) -> Any:
-    """What OTGNet's gate sees of a node: its training label, else its pseudo-label."""
-    return label + (label == NO_LABEL) * (guess - label)  # for NumPy and JAX alike
-
-
 class Period(NamedTuple):
     """All that is known at the end of a period. It holds no test label."""
 
@@ -136,7 +131,7 @@ def _count_events(
     counts = np.zeros((nodes, len(period.class_task)), np.int32)
     counts[: len(past.label_counts), : past.label_counts.shape[1]] = past.label_counts
     ends = events.ends()
-    ends = ends.take(period.label[ends.dst] != NO_LABEL)
+    ends = ends.take((period.label[ends.dst] != NO_LABEL) & (ends.src != ends.dst))
     np.add.at(counts, (ends.src, period.label[ends.dst]), np.int32(1))
     degree = np.bincount(training.events.ends().src, minlength=nodes).astype(np.int32)
     history = past._replace(

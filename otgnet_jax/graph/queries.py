@@ -1,41 +1,55 @@
 """A query is one node to embed, with its neighbours: an end of an event, or a readout."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from otgnet_jax.graph.neighbours import NOBODY, Latest, NeighbourIndex
+
+Values = np.ndarray | Array  # on the host while batches are planned, then on the device
 
 
 class Hop(NamedTuple):
     """Neighbours, [queries, n] at the first hop and [queries, n, n] at the second."""
 
-    nodes: Any  # absent slots point at the query's own node
-    ages: Any  # float32, in time units
-    present: Any
+    nodes: Int[Values, "queries *slots"]  # absent slots point at the query's own node
+    ages: Float[Values, "queries *slots"]  # in time units
+    present: Bool[Values, "queries *slots"]
+    # The linking event's number, which a backbone finds replaced by that event's features.
+    edges: Shaped[Values, "queries ..."] | None = None
 
 
 class Queries(NamedTuple):
-    """Flat on the host; inside a compiled step, one padded batch of device arrays."""
+    """Flat on the host; inside a compiled step, one padded batch."""
 
-    centre: Any
-    other: Any  # the event's other end; in a readout the node itself
-    partner: Any  # offset to the other end's query: +1, -1, or 0 where there is none
+    centre: Int[Values, " queries"]
+    other: Int[Values, " queries"]  # the event's other end; in a readout the node itself
+    partner: Int[Values, " queries"]  # offset to the other end's query: +1, -1, or 0 for none
     hops: tuple[Hop, ...]
-    scored: Any  # adds to the classification loss
-    writes: Any  # its update is the one that the batch stores
+    scored: Bool[Values, " queries"]  # adds to the classification loss
+    writes: Bool[Values, " queries"]  # its update is the one that the batch stores
+    edge: Shaped[Values, "queries ..."] | None = None  # the query's own event, as in `Hop.edges`
 
     def take(self, rows: np.ndarray | slice) -> "Queries":
         return jax.tree.map(lambda column: column[rows], self)
 
+    def map_nodes(self, function: Callable) -> "Queries":
+        hops = tuple(hop._replace(nodes=function(hop.nodes)) for hop in self.hops)
+        return self._replace(centre=function(self.centre), other=function(self.other), hops=hops)
+
+    def map_edges(self, function: Callable) -> "Queries":
+        if self.edge is None:
+            return self
+        hops = tuple(hop._replace(edges=function(hop.edges)) for hop in self.hops)
+        return self._replace(edge=function(self.edge), hops=hops)
+
     def mentions(self) -> np.ndarray:
         """Every node that each query reads, [queries, mentions]."""
         columns = [self.centre, self.other, *(hop.nodes for hop in self.hops)]
-        return np.concatenate(
-            [c.reshape(len(c), int(np.prod(c.shape[1:]))) for c in columns], axis=1
-        )
+        return np.hstack([c.reshape(len(c), int(np.prod(c.shape[1:]))) for c in columns])
 
     def renumbered(self, mentions: np.ndarray) -> "Queries":
         """The same queries over other node numbers, laid out as `mentions` gives them."""
@@ -54,67 +68,67 @@ class Reach(NamedTuple):
     hops: int = 1
     paired: bool = False  # needs the query of the event's other end in the same batch
     stateful: bool = True
-    gated: bool = False  # other classes send what takes no gradient; see `graph.windows`
-    filtered: bool = False  # nor does the message of an event between two classes
+    edges: bool = False  # reads the events' features
 
 
 def readouts(table: Latest, nodes: np.ndarray, time_unit: np.ndarray, reach: Reach) -> Queries:
     """Queries on each node's latest neighbours, with ages counted from its last event."""
 
-    def look_up(nodes: np.ndarray, _: Any) -> tuple[Latest, np.ndarray]:
+    def look_up(nodes: np.ndarray, _: np.ndarray) -> tuple[Latest, np.ndarray]:
         found = table.take(nodes)
         return found, found.last_time()
 
-    hops = _hops(nodes, None, look_up, time_unit, reach.hops)
-    everyone = np.ones(len(nodes), bool)
-    return Queries(nodes, nodes, np.zeros(len(nodes), np.int8), hops, everyone, ~everyone)
+    nodes, everyone = nodes.astype(np.int32), np.ones(len(nodes), bool)
+    hops = _hops(nodes, nodes, look_up, time_unit, reach)
+    edge = np.zeros_like(nodes) if reach.edges else None
+    return Queries(nodes, nodes, np.zeros(len(nodes), np.int8), hops, everyone, ~everyone, edge)
 
 
 def walk(
-    index: NeighbourIndex, scored: np.ndarray, batch_size: int, time_unit: np.ndarray, reach: Reach
+    index: NeighbourIndex,
+    scored: np.ndarray,
+    batch_size: int,
+    time_unit: np.ndarray,
+    reach: Reach,
+    every_end: bool = False,
 ) -> tuple[Queries, np.ndarray]:
     """The ends of a period's events in order, and the batch of each.
 
-    An end that adds no loss (`scored` is a mask over nodes) and whose update is overwritten
-    within its batch has no effect, and is left out.
+    `scored` is a mask over nodes. Such a node adds a loss at its last end in each batch, or at
+    `every_end`. An end that adds no loss and whose update is overwritten is left out.
     """
     ends = index.events.ends()
     position = np.arange(len(ends.src))
     batch = position // (2 * batch_size)
-    writes = np.zeros(len(position), bool)
-    if reach.stateful:
-        _, from_end = np.unique((batch * len(scored) + ends.src)[::-1], return_index=True)
-        writes[-1 - from_end] = True
-    keep = scored[ends.src] | writes
+    last = np.zeros(len(position), bool)
+    last[-1 - np.unique((batch * len(scored) + ends.src)[::-1], return_index=True)[1]] = True
+    scored, writes = scored[ends.src] & (last | every_end), last & reach.stateful
+    keep = scored | writes
     partner = np.zeros(len(position), np.int8)
     if reach.paired:
         keep = keep | keep[position ^ 1]
         partner = np.where(position % 2, -1, 1).astype(np.int8)
     ends = ends.take(keep)
-    hops = _hops(ends.src, ends.time, lambda v, t: (index.before(v, t), t), time_unit, reach.hops)
-    queries = Queries(ends.src, ends.dst, partner[keep], hops, scored[ends.src], writes[keep])
+    hops = _hops(ends.src, ends.time, lambda v, t: (index.before(v, t), t), time_unit, reach)
+    edge = index.numbers[position[keep] // 2] if reach.edges else None
+    queries = Queries(ends.src, ends.dst, partner[keep], hops, scored[keep], writes[keep], edge)
     return queries, batch[keep]
-
-
-def _hop(nodes: np.ndarray, times: np.ndarray, found: Latest, time_unit: np.ndarray) -> Hop:
-    present = found.nodes != NOBODY
-    ages = np.where(present, (times[..., None] - found.times) / time_unit, 0).astype(np.float32)
-    return Hop(np.where(present, found.nodes, nodes[..., None]), ages, present)
 
 
 def _hops(
     nodes: np.ndarray,
-    times: Any,
-    look_up: Callable[[np.ndarray, Any], tuple[Latest, np.ndarray]],
+    times: np.ndarray,
+    look_up: Callable[[np.ndarray, np.ndarray], tuple[Latest, np.ndarray]],
     time_unit: np.ndarray,
-    count: int,
+    reach: Reach,
 ) -> tuple[Hop, ...]:
     """`look_up` gives the neighbours of nodes at times, and the times to count ages from."""
     hops: list[Hop] = []
-    for _ in range(count):
+    asked = np.ones(len(nodes), bool)
+    for _ in range(reach.hops):
         found, now = look_up(nodes, times)
-        if hops:
-            found.nodes[~hops[-1].present] = NOBODY
-        hops.append(_hop(nodes, now, found, time_unit))
-        nodes, times = hops[-1].nodes, found.times
+        asked = asked[..., None] & (found.nodes != NOBODY)
+        ages = np.where(asked, (now[..., None] - found.times) / time_unit, 0).astype(np.float32)
+        nodes, times = np.where(asked, found.nodes, nodes[..., None]), found.times
+        hops.append(Hop(nodes, ages, asked, found.events if reach.edges else None))
     return tuple(hops)

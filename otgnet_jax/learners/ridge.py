@@ -8,10 +8,9 @@ from scipy.special import log_softmax
 
 from otgnet_jax.data.graph import NO_LABEL
 from otgnet_jax.graph import static
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.learners import closed_form
-from otgnet_jax.methods.learner import Learned, Learner, Memory, Recorder, Scores, host_rng
+from otgnet_jax.methods.learner import Learned, Learner, Logits, Memory, Recorder
 
 PENALTIES = (10.0, 1.0, 100.0)  # the first wins a tie, and serves without validation nodes
 FEATURE_LIMIT = 1024  # the Gram matrix holds three times as many columns
@@ -45,29 +44,27 @@ class RidgeLearner(Learner):
 
     refits = True
 
-    def learn(
-        self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
-    ) -> Learned:
+    def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         history, memory = task.history, memory or {"edges": static.no_edges()}
-        memory = self.advance(memory, task, capacity)
+        memory = self.advance(memory, task)
         memory |= self._add_task(memory, task)
         weights, penalty = self._best_weights(memory, history)
         stored = sum(array.size for array in memory["moments"].values())
         return Learned(memory | {"weights": weights}, {"gamma": penalty, "stored_numbers": stored})
 
-    def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
+    def advance(self, memory: Memory, task: Task) -> Memory:
         return memory | {"edges": static.with_period(memory["edges"], task)}
 
-    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Scores:
+    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Logits:
         inputs = Propagation(memory["edges"]["all"], history)(nodes)
-        return Scores(_outputs(memory["directions"], inputs, memory["weights"]), inputs)
+        return Logits(_outputs(memory["directions"], inputs, memory["weights"]), inputs)
 
     def _add_task(self, memory: Memory, task: Task) -> Memory:
         history, count = task.history, self.config.ridge_features
         propagate = Propagation(memory["edges"]["training"], history)
         known = memory.get("directions", np.zeros((0, count), np.float32))
         shape = propagate.width - len(known), count
-        new = host_rng(self.keys(task)[0]).standard_normal(shape, np.float32)
+        new = self.rng(task).standard_normal(shape, np.float32)
         directions = np.concatenate([known, new])
         moments = closed_form.grown(
             memory.get("moments"), 1 + count + propagate.width, len(history.class_task)

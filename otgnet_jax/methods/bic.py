@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 from jaxtyping import PRNGKeyArray
 
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
-from otgnet_jax.methods import buffer
+from otgnet_jax.methods import bias, buffer
 from otgnet_jax.methods.buffer import Buffer
 from otgnet_jax.methods.distillation import Distilling
 from otgnet_jax.methods.learner import Learned, Memory
@@ -17,17 +16,13 @@ from otgnet_jax.methods.node_replay import node_entries
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Output
 
-SHRINKAGE = 0.05  # towards (α, β) = (1, 0); separable held-out nodes have no optimum without it
-LEAST_SCALE = 0.01  # a positive α keeps the order of a task's own classes
+SHRINKAGE = 0.05  # towards (α, β) = (1, 0)
 
 
 @dataclass(frozen=True)
 class BiC(Distilling):
-    """Per class it keeps `stretch`, α − 1, and `shift`, β, so that zeros correct nothing."""
-
     def init(self, params: Any, classes: int) -> Memory:
-        zeros = np.zeros(classes, np.float32)
-        return super().init(params, classes) | {"stretch": zeros, "shift": zeros}
+        return super().init(params, classes) | bias.no_correction(classes)
 
     def mix(self, old_classes: int, classes: int) -> tuple[float, float]:
         # With no new class, the paper's weight would leave nothing to the period's labels.
@@ -35,7 +30,7 @@ class BiC(Distilling):
         return 1 - rho, rho
 
     def corrected(self, logits: Any, memory: Memory) -> Any:
-        return (1 + memory["stretch"]) * logits + memory["shift"]
+        return bias.corrected(logits, memory)
 
     def logits(self, memory: Memory, output: Output) -> np.ndarray:
         return self.corrected(output.logits, memory)
@@ -81,19 +76,11 @@ class BiC(Distilling):
 
 def fit_correction(logits: np.ndarray, label: np.ndarray, new: np.ndarray) -> tuple[float, float]:
     """The α and β on the `new` columns that minimise the cross-entropy, classes weighing alike."""
-    logits, truth = logits.astype(np.float64), np.eye(logits.shape[1])[label]
     weight = 1 / np.bincount(label)[label] / len(np.unique(label))
-    directions = np.stack([logits * new, np.broadcast_to(new, logits.shape)], axis=-1)
-
-    def objective(change: np.ndarray) -> tuple[float, np.ndarray]:
-        log_chance = scipy.special.log_softmax(logits + directions @ change, axis=1)
-        loss = -weight @ (truth * log_chance).sum(axis=1) + SHRINKAGE * change @ change
-        slope = np.einsum("r,rc,rcp->p", weight, np.exp(log_chance) - truth, directions)
-        return loss, slope + 2 * SHRINKAGE * change
-
-    bounds = [(LEAST_SCALE - 1, None), (None, None)]
-    found = scipy.optimize.minimize(objective, np.zeros(2), jac=True, bounds=bounds)
-    return 1 + float(found.x[0]), float(found.x[1])
+    stretch, shift = (
+        bias.fit_correction(logits, label, new[None], weight, SHRINKAGE).ravel().tolist()
+    )
+    return 1 + stretch, shift
 
 
 def _tenth(count: Any) -> Any:

@@ -29,7 +29,7 @@ def empty() -> Buffer:
     return entries(np.zeros(0), 0, SINGLE)
 
 
-def take(buffer: Buffer, rows: np.ndarray) -> Buffer:
+def take(buffer: Buffer, rows: np.ndarray | slice) -> Buffer:
     return {name: column[rows] for name, column in buffer.items()}
 
 

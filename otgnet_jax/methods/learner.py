@@ -1,14 +1,13 @@
 """What the run loop asks of a method."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from otgnet_jax.config import Config
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
 
 # Nested dicts of arrays: all that a method keeps between tasks. Checkpoints store it as it is.
@@ -17,7 +16,7 @@ Memory = dict[str, Any]
 Recorder = Callable[[dict[str, float]], None]
 
 
-class Scores(NamedTuple):
+class Logits(NamedTuple):
     """One row per node."""
 
     logits: np.ndarray  # over the classes seen so far
@@ -39,6 +38,7 @@ class Method:
     summary: str = ""
     learning_rate: float = 1e-3
     learner: type["Learner"] | None = None  # None: `TemporalLearner`
+    settings: Mapping[str, Any] = field(default_factory=dict)  # its own, with their defaults
 
 
 class Turn(NamedTuple):
@@ -60,31 +60,33 @@ class Learner:
         self.method = method
         self.config = config
 
-    def reserve(self, task: Task, capacity: Capacity) -> None:
-        """Grows `capacity` to what a task will need, so that one compilation serves all tasks."""
+    @property
+    def reads_edges(self) -> bool:
+        """Whether the events' features can reach the method."""
+        return False
 
-    def learn(
-        self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
-    ) -> Learned:
+    def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         """Trains on a task. `memory` is None for the first."""
         raise NotImplementedError
 
-    def learn_together(
-        self, turns: Sequence[Turn], task: Task, capacity: Capacity
-    ) -> list[Learned]:
-        """`learn` for learners that differ from this one only in their seed."""
-        return [learner.learn(memory, task, capacity, record) for learner, memory, record in turns]
+    def learn_together(self, turns: Sequence[Turn], task: Task) -> list[Learned]:
+        """`learn` for learners that differ from this one only in seed and learning rate."""
+        return [learner.learn(memory, task, record) for learner, memory, record in turns]
 
-    def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
+    def advance(self, memory: Memory, task: Task) -> Memory:
         """Takes in a period's events without training."""
         raise NotImplementedError
 
-    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Scores:
+    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Logits:
         raise NotImplementedError
 
     def buffer(self, memory: Memory) -> Memory | None:
         """The stored nodes, in the columns of `buffer.empty`."""
         return memory.get("strategy", {}).get("buffer")
+
+    def rng(self, task: Task) -> np.random.Generator:
+        """For a method that runs on the host, and so should leave the devices alone."""
+        return np.random.default_rng([self.config.seed, task.index])
 
     def keys(self, task: Task) -> jax.Array:
         """For initialising, training and selecting. They depend on the seed and the task alone."""

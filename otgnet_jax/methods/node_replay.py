@@ -17,9 +17,6 @@ class NodeReplay(Strategy):
     def init(self, params: Any, classes: int) -> Memory:
         return {"buffer": node_entries(np.zeros(0), np.zeros(0), np.zeros((0, classes)), 0)}
 
-    def replay_rows(self, classes: int) -> int:
-        return classes * self.config.nodes_per_class
-
     def stored(self, memory: Memory, task: Task) -> Buffer:
         return buffer.without_contradicted(memory["buffer"], task.history.label)
 

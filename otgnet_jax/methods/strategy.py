@@ -1,6 +1,5 @@
 """What the compiled loop needs from a strategy. The base class is plain fine-tuning."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.objective import Step
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods.learner import Learned, Memory
@@ -16,22 +16,11 @@ from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import class_loss, masked_mean
 
 
-class Step(NamedTuple):
-    """One batch, or one part of the replayed rows, as the network saw it."""
-
-    params: Any
-    output: Output
-    label: Array  # [rows]
-    scored: Array  # [rows] false for padding and for nodes that add no loss
-    class_task: Array  # [classes]
-    rerun: Callable[[Any], Output]  # the same rows under other parameters, without dropout
-
-
 class Plan(NamedTuple):
     """How to train on one task. Shapes in `constants` should not change from task to task."""
 
     trained: np.ndarray  # the nodes whose events add a classification loss
-    replayed: np.ndarray = np.zeros(0, np.int32)  # read out in every batch; triads first
+    replayed: np.ndarray = np.zeros(0, np.int32)  # read out beside the batches; triads first
     targets: Any = None  # a pytree with a row per replayed node; None if it never replays
     constants: Any = None
 
@@ -46,10 +35,6 @@ class Strategy:
         """The memory before any task. Stored arrays are zero-padded to these shapes."""
         return {}
 
-    def replay_rows(self, classes: int) -> int:
-        """The most rows that it replays once `classes` classes are stored."""
-        return 0
-
     def plan(self, memory: Memory, task: Task) -> Plan:
         return Plan(task.fresh)
 
@@ -58,7 +43,7 @@ class Strategy:
 
     def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array:
         """The share of some replayed rows; shares are added up. Padding has zero targets."""
-        return jnp.zeros(())
+        return jnp.zeros((), jnp.float32)
 
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
         return Learned(memory, {})

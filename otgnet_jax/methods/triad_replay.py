@@ -4,25 +4,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from otgnet_jax import submodular
-from otgnet_jax.engine.compiler import compiled
+from otgnet_jax import triads
 from otgnet_jax.engine.snapshot import Snapshot
-from otgnet_jax.graph.batches import GROUP
-from otgnet_jax.graph.capacity import pad_rows
+from otgnet_jax.engine.workspace import GROUP
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.neighbours import NOBODY
-from otgnet_jax.graph.triads import find_triads
-from otgnet_jax.methods import buffer
+from otgnet_jax.methods import bias, buffer
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE, Buffer
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
-from otgnet_jax.methods.node_influence import helpfulness
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
+from otgnet_jax.models.backbone import Output
+
+BIAS_PULL = 1.0  # against the summed loss of the validation nodes, so few of them correct little
+MOST_BIAS_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,7 @@ class TriadReplay(Strategy):
         return self.config.rho
 
     def init(self, params: Any, classes: int) -> Memory:
-        return {"buffer": buffer.empty()}
-
-    def replay_rows(self, classes: int) -> int:
-        # A node is read out once for each triad that it is in.
-        return classes * (self.config.nodes_per_class + 2 * GROUP * self.config.triads)
+        return {"buffer": buffer.empty()} | bias.no_correction(classes)
 
     def plan(self, memory: Memory, task: Task) -> Plan:
         stored = buffer.without_contradicted(memory["buffer"], task.history.label)
@@ -66,69 +60,79 @@ class TriadReplay(Strategy):
         return constants * super().batch_loss(step, constants)
 
     def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array:
-        triads = step.output.embedding.reshape(-1, GROUP, step.output.embedding.shape[-1])
+        states = step.output.embedding.reshape(-1, GROUP, step.output.embedding.shape[-1])
         link = optax.sigmoid_binary_cross_entropy(
-            (triads[:, 1] * triads[:, 2]).sum(-1), targets["closed"][::GROUP]
+            (states[:, 1] * states[:, 2]).sum(-1), targets["closed"][::GROUP]
         )
         return self.class_loss(step) @ targets["weight"] + link @ targets["link_weight"][::GROUP]
 
-    def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
-        """Fills the free slots of every class that got training nodes in this period."""
-        label, classes = task.history.label, len(task.history.class_task)
-        stored = buffer.without_contradicted(memory["buffer"], label)
-        free = partial(buffer.free_slots, budget=self.config.nodes_per_class, classes=classes)
-        if not free(stored)[label[task.fresh]].any():
-            return Learned({"buffer": stored}, {})
+    def logits(self, memory: Memory, output: Output) -> np.ndarray:
+        return bias.corrected(output.logits, memory)
 
-        scores = np.zeros(len(label))
-        scores[task.fresh], notes = self.node_scores(model, task, key)
-        candidates = self.candidates(task, scores, key)
-        embed = _embedder(model, task)
-        quota = min(self.config.triads, -(-self.config.nodes_per_class // (2 * GROUP)))
+    def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
+        stored = buffer.without_contradicted(memory["buffer"], task.history.label)
+        stored, notes = self.refilled(stored, model, task, key)
+        return Learned({"buffer": stored} | self.correction(model, key), notes)
+
+    def correction(self, model: Snapshot, key: PRNGKeyArray) -> Memory:
+        """Fitted on validation nodes: the stored ones are known by heart, and show no bias."""
+        labels, class_task = model.history.val_label, model.class_task
+        nodes = host_rng(key).permutation(np.flatnonzero(labels >= 0))[:MOST_BIAS_NODES]
+        if not (self.config.correct_bias and len(nodes)):
+            return bias.no_correction(len(class_task))
+        logits = model.read(nodes, training=False).logits
+        tasks = np.unique(class_task[labels[nodes]])[:, None] == class_task
+        found = bias.fit_correction(logits, labels[nodes], tasks, np.ones(len(nodes)), BIAS_PULL)
+        return dict(zip(("stretch", "shift"), (found @ tasks).astype(np.float32), strict=True))
+
+    def refilled(
+        self, stored: Buffer, model: Snapshot, task: Task, key: PRNGKeyArray
+    ) -> tuple[Buffer, dict]:
+        """Fills the free slots of every class that got training nodes in this period."""
+        config, label, classes = self.config, task.history.label, len(task.history.class_task)
+        free = partial(buffer.free_slots, budget=config.nodes_per_class, classes=classes)
+        if not free(stored)[label[task.fresh]].any():
+            return stored, {}
+
+        found = triads.of_task(task)
+        scores, merit, notes = self.scores(found, model, task, key)
+        owner, kinds = label[found.nodes[:, 0]], np.where(found.closed, CLOSED, OPEN)
+        best = buffer.best_per_group(2 * owner + kinds, merit, config.candidates)
+        candidates = buffer.entries(found.nodes[best], owner[best], kinds[best], merit[best])
+        quota = min(config.triads, -(-config.nodes_per_class // (2 * GROUP)))
         for kind in (CLOSED, OPEN):
             held = np.bincount(stored["label"][stored["kind"] == kind], minlength=classes)
             room = np.minimum(quota - held, free(stored) // GROUP)
             for index in np.flatnonzero(room > 0):
                 rows = (candidates["label"] == index) & (candidates["kind"] == kind)
                 if rows.any():
-                    chosen = self.choose(buffer.take(candidates, rows), embed, room[index])
-                    stored = buffer.join(stored, chosen)
+                    chosen = self.choose(buffer.take(candidates, rows), model)
+                    stored = buffer.join(stored, buffer.take(chosen, slice(room[index])))
 
         spare = np.setdiff1d(task.fresh, stored["nodes"])
         spare = spare[buffer.spread_per_group(label[spare], scores[spare], free(stored))]
         stored = buffer.join(stored, buffer.entries(spare, label[spare], SINGLE, scores[spare]))
-        order = np.lexsort((stored["kind"], stored["label"]))
-        return Learned({"buffer": buffer.take(stored, order)}, notes)
+        return buffer.take(stored, np.lexsort((stored["kind"], stored["label"]))), notes
 
-    def node_scores(self, model: Snapshot, task: Task, key: PRNGKeyArray) -> tuple[Any, dict]:
-        """Each fresh node's influence, rescaled to [0, 1] within its class."""
-        scores, notes = helpfulness(model, task, key)
-        label, classes = task.history.label[task.fresh], len(task.history.class_task)
-        low, high = np.full(classes, np.inf), np.full(classes, -np.inf)
-        np.minimum.at(low, label, scores)
-        np.maximum.at(high, label, scores)
-        return (scores - low[label]) / np.where(high > low, high - low, 1)[label], notes
-
-    def triad_scores(self, nodes: np.ndarray, scores: np.ndarray, task: Task, key: Any) -> Any:
-        return scores[nodes].mean(axis=1)
-
-    def candidates(self, task: Task, scores: np.ndarray, key: PRNGKeyArray) -> Buffer:
-        """The best-scoring triads of each class and kind."""
-        nodes, closed = find_triads(task)
-        label, kind = task.history.label[nodes[:, 0]], np.where(closed, CLOSED, OPEN)
-        merit = self.triad_scores(nodes, scores, task, key)
-        best = buffer.best_per_group(2 * label + kind, merit, self.config.candidates)
-        return buffer.entries(nodes[best], label[best], kind[best], merit[best])
-
-    def choose(self, candidates: Buffer, embed: Any, room: int) -> Buffer:
-        """Greedy on score plus coverage. A smaller budget takes a prefix of the same picks."""
-        count, capacity = len(candidates["score"]), self.config.candidates
-        points, scores = embed(candidates["nodes"]), candidates["score"]
-        chosen = _select(self, pad_rows(points, capacity), pad_rows(scores, capacity), count)
-        picks, gains = (
-            x[: min(room, count)] for x in jax.device_get((chosen.indices, chosen.coverage_gains))
+    def scores(
+        self, found: triads.Triads, model: Snapshot, task: Task, key: PRNGKeyArray
+    ) -> tuple[np.ndarray, np.ndarray, dict]:
+        """Each node's score, each triad's, and notes."""
+        influence = triads.node_influence(model, task, host_rng(key))
+        return (
+            influence.scaled,
+            triads.score(found, influence.scaled),
+            {"influence": influence.solve},
         )
-        return buffer.take(candidates, picks) | {"gain": gains}
+
+    def choose(self, candidates: Buffer, model: Snapshot) -> Buffer:
+        picks = triads.select(
+            *(triads.embed(model, candidates["nodes"]), candidates["score"], self.config.triads),
+            gamma=self.gamma,
+            radius_percentile=self.config.radius_percentile,
+            candidates=self.config.candidates,
+        )
+        return buffer.take(candidates, picks.rows) | {"gain": picks.coverage_gains}
 
 
 @dataclass(frozen=True)
@@ -149,11 +153,12 @@ class WithoutPattern(TriadReplay):
 class RandomTriads(WithoutDiversity):
     """Scores are uniform draws, so the best are a random sample."""
 
-    def node_scores(self, model: Snapshot, task: Task, key: PRNGKeyArray) -> tuple[Any, dict]:
-        return draw_per_class(task.history.label[task.fresh], key, 0), {}
-
-    def triad_scores(self, nodes: np.ndarray, scores: np.ndarray, task: Task, key: Any) -> Any:
-        return draw_per_class(task.history.label[nodes[:, 0]], key, 1)
+    def scores(
+        self, found: triads.Triads, model: Snapshot, task: Task, key: PRNGKeyArray
+    ) -> tuple[np.ndarray, np.ndarray, dict]:
+        label, scores = task.history.label, np.zeros(len(task.history.label))
+        scores[task.fresh] = draw_per_class(label[task.fresh], key, 0)
+        return scores, draw_per_class(label[found.nodes[:, 0]], key, 1), {}
 
 
 def draw_per_class(label: np.ndarray, key: PRNGKeyArray, stream: int) -> np.ndarray:
@@ -163,22 +168,3 @@ def draw_per_class(label: np.ndarray, key: PRNGKeyArray, stream: int) -> np.ndar
         rows = label == index
         draws[rows] = host_rng(key, stream, index).random(rows.sum())
     return draws
-
-
-@compiled(static=1)
-def _select(strategy: TriadReplay, points: Array, scores: Array, count: Array) -> Any:
-    config = strategy.config
-    return submodular.select(
-        *(points, config.triads, scores, strategy.gamma),
-        percentile=config.radius_percentile,
-        rescale=False,
-        valid=jnp.arange(len(points)) < count,
-    )
-
-
-def _embedder(model: Snapshot, task: Task) -> Any:
-    """A triad's embedding is the mean of its nodes' states, or of their readouts if it has none."""
-    if model.network.state_width:
-        return lambda nodes: model.states(nodes)[..., : model.network.config.width].mean(axis=1)
-    readouts = model.read(task.fresh).embedding
-    return lambda nodes: readouts[np.searchsorted(task.fresh, nodes)].mean(axis=1)

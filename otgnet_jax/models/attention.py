@@ -1,10 +1,47 @@
-"""Multi-head attention over a node's latest events, shared by TGAT and TGN."""
+"""Attention over a node's latest events: OTGNet's, and the multi-head one of TGAT and TGN."""
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from otgnet_jax.models.layers import masked_softmax
+from otgnet_jax.graph.queries import Values
+from otgnet_jax.models.layers import TimeCode, masked_softmax
+
+
+class NeighbourAttention(nn.Module):
+    """m = Σ α_j k_j, with k_j = W_k [h_j ; Φ(age_j)] and α = softmax LeakyReLU(a · [W_q x ; k_j]).
+
+    A query with no neighbour gets zero.
+    """
+
+    width: int
+    time_width: int
+
+    @nn.compact
+    def __call__(
+        self,
+        query: Float[Values, "queries own"],
+        neighbours: Float[Values, "queries n dim"],
+        ages: Float[Values, "queries n"],
+        mask: Bool[Values, "queries n"],
+    ) -> Float[Array, "queries width"]:
+        chex.assert_rank([query, neighbours], [2, 3])
+        chex.assert_shape([ages, mask], (len(query), neighbours.shape[1]))
+        chex.assert_equal_shape_prefix([query, neighbours], 1)
+        matrix, normal, width = nn.initializers.lecun_normal(), nn.initializers.normal, self.width
+        w_query = self.param("query", matrix, (query.shape[-1], width), jnp.float32)
+        w_key = self.param("key", matrix, (neighbours.shape[-1], width), jnp.float32)
+        w_time = self.param("time_key", normal(0.1), (self.time_width, width), jnp.float32)
+        a_query, a_key = self.param("vector", normal(width**-0.5), (2, width), jnp.float32)
+        code = TimeCode(self.time_width, name="time_code")(ages)
+
+        # k_j is linear in its inputs, so W_k is applied to `a` and to the sum, never per neighbour.
+        scores = neighbours @ (w_key @ a_key) + code @ (w_time @ a_key)
+        scores += (query @ (w_query @ a_query))[:, None]
+        alpha = masked_softmax(nn.leaky_relu(scores, 0.2), mask)
+        mean_sent, mean_code = (jnp.einsum("qn,qnd->qd", alpha, x) for x in (neighbours, code))
+        return mean_sent @ w_key + mean_code @ w_time
 
 
 class EventAttention(nn.Module):
@@ -19,18 +56,19 @@ class EventAttention(nn.Module):
     @nn.compact
     def __call__(
         self,
-        query: Float[Array, "rows dim"],
+        query: Float[Array, "rows own"],
         events: Float[Array, "rows n dim"],
-        present: Bool[Array, "rows n"],
+        present: Bool[Values, "rows n"],
     ) -> Float[Array, "rows width"]:
         dim = query.shape[-1]
         size = -(-dim // self.heads)
         per_head = nn.initializers.lecun_normal(batch_axis=(0,))
         w_query, w_key, w_value = (
-            self.param(name, per_head, (self.heads, dim, size))
-            for name in ("query", "key", "value")
+            self.param(name, per_head, (self.heads, inputs.shape[-1], size), jnp.float32)
+            for name, inputs in (("query", query), ("key", events), ("value", events))
         )
-        w_out = self.param("out", nn.initializers.lecun_normal(), (self.heads, size, self.width))
+        shape = self.heads, size, self.width
+        w_out = self.param("out", nn.initializers.lecun_normal(), shape, jnp.float32)
 
         match = jnp.einsum("hak,hbk->ahb", w_query, w_key).reshape(dim, -1) * size**-0.5
 
@@ -42,9 +80,3 @@ class EventAttention(nn.Module):
         probes = jnp.split(query @ match, self.heads, axis=-1)
         means = jnp.concatenate([mean_event(probe) for probe in probes], axis=-1)
         return means @ (w_value @ w_out).reshape(-1, self.width)
-
-
-def with_code(vectors: Float[Array, "... dim"], code: Float[Array, "... time"]) -> Array:
-    """Appends a time code to each vector; a single code serves them all."""
-    code = jnp.broadcast_to(code, (*vectors.shape[:-1], code.shape[-1]))
-    return jnp.concatenate([vectors, code], axis=-1)

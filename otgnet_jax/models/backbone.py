@@ -1,54 +1,29 @@
-"""What the compiled loop needs from a temporal backbone."""
+"""The forward pass that every temporal backbone fills in."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from otgnet_jax.config import Config
 from otgnet_jax.graph.batches import Batch
-from otgnet_jax.graph.queries import Queries, Reach
-from otgnet_jax.models import noise
-from otgnet_jax.models.layers import MASKED, class_layer, rows
+from otgnet_jax.graph.queries import Queries, Reach, Values
+from otgnet_jax.graph.state import GraphState, Nodes
+from otgnet_jax.models.layers import MASKED, class_layer, jitter
+from otgnet_jax.models.speed import rows
 
 FEATURE_SALT = 1000  # far from the salts that backbones use
-
-
-class Nodes(NamedTuple):
-    """Rows of per-node data."""
-
-    state: Any
-    features: Any
-    label: Any  # the class of a training node, else -1
-    guess: Any  # the pseudo-label, else -1
-    degree: Any  # training events so far
-
-    def take(self, index: Array) -> "Nodes":
-        return jax.tree.map(lambda column: rows(column, index), self)
-
-
-class NodesAt(NamedTuple):
-    """Rows of a table, which are copied only as far as a layer asks for them."""
-
-    table: Nodes
-    numbers: Array
-
-    def take(self, index: Array) -> Nodes:
-        return self.table.take(rows(self.numbers, index))
-
-
-Reader = Callable[[Array], Nodes]  # gives rows of a batch's nodes, with their feature noise
 
 
 class Output(NamedTuple):
     """One row per query."""
 
-    logits: Any  # unseen classes are masked
-    embedding: Any
-    state: Any
+    logits: Float[Values, "queries classes"]  # unseen classes are masked
+    embedding: Float[Values, "queries dim"]
+    state: Float[Values, "queries state"]  # the node's next
+    label: Int[Values, " queries"]  # its training label, else -1
     terms: dict[str, Array]  # in training: the backbone's own "loss", and curves to record
 
 
@@ -59,12 +34,39 @@ class Backbone(nn.Module):
     node with its neighbours. The first two run once per distinct node.
     """
 
-    config: Config  # only the settings that shape the network; see `Config.static`
+    config: Config
     classes: int  # room for this many
+    edge_width: int = 0  # features of each event
 
+    reads_edges: ClassVar[bool] = False
     # Top-level parameters that only `terms["loss"]` trains. They have their own learning rate
     # and stay out of the influence Hessian.
     side_networks: ClassVar[tuple[str, ...]] = ()
+
+    def __call__(
+        self,
+        graph: GraphState,
+        batch: Batch,
+        key: PRNGKeyArray | None = None,
+        replayed: Batch | None = None,
+    ) -> Output:
+        """With a `key` this is a training pass. The rows of `replayed` follow the batch's own."""
+        both = batch if replayed is None else batch.followed_by(replayed)
+        nodes = jax.tree.map(lambda column: rows(column, both.nodes), graph.nodes)
+        features = jitter(key, FEATURE_SALT, nodes.features, self.config.feature_noise)
+        nodes, queries = nodes._replace(features=features), with_edges(both.queries, graph)
+
+        codes = self.encode(self.project(features), nodes)
+        embedding, state = self.propagate(codes, queries, key)
+        logits = self.classify(embedding, rows(features, queries.centre), key)
+
+        terms = {}
+        if key is not None:
+            own = slice(len(batch.queries.centre))
+            events = batch._replace(queries=queries.take(own))
+            terms = self.auxiliary(codes, embedding[own], nodes, events, key)
+        logits = jnp.where(graph.class_task >= 0, logits, MASKED)
+        return Output(logits, embedding, state, rows(nodes.label, queries.centre), terms)
 
     @property
     def reach(self) -> Reach:
@@ -97,31 +99,13 @@ class Backbone(nn.Module):
         """The backbone's own training terms on a batch of events; "loss" is minimised."""
         return {}
 
-    def encode_batch(self, read: Reader, batch: Batch) -> Any:
-        """`project` and `encode` for all nodes of a batch."""
-        nodes = read(jnp.arange(len(batch.nodes)))
-        return self.encode(self.project(nodes.features), nodes)
 
-    def __call__(
-        self,
-        nodes: Nodes | NodesAt,
-        batch: Batch,
-        class_task: Array,
-        key: PRNGKeyArray | None = None,
-        auxiliary: bool = False,
-    ) -> Output:
-        """`nodes` holds the rows of `batch.nodes`; `class_task` is -1 for an unseen class."""
+def reach_of(network: Backbone) -> Reach:
+    return network.reach._replace(edges=network.reads_edges and network.edge_width > 0)
 
-        def read(index: Array) -> Nodes:
-            found, deviation = nodes.take(index), self.config.feature_noise
-            features = noise.jitter(key, FEATURE_SALT, found.features, deviation, index)
-            return found._replace(features=features)
 
-        codes = self.encode_batch(read, batch)
-        embedding, state = self.propagate(codes, batch.queries, key)
-        logits = self.classify(embedding, read(batch.queries.centre).features, key)
-        terms = {}
-        if auxiliary and key is not None:
-            everyone = nodes.take(jnp.arange(len(batch.nodes)))
-            terms = self.auxiliary(codes, embedding, everyone, batch, key)
-        return Output(jnp.where(class_task >= 0, logits, MASKED), embedding, state, terms)
+def with_edges(queries: Queries, graph: GraphState) -> Queries:
+    """The queries with each event's features in place of its number."""
+    if (table := graph.edge_features) is None:
+        return queries
+    return queries.map_edges(lambda numbers: rows(table, numbers))

@@ -5,10 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from otgnet_jax.graph.queries import Hop, Queries
-from otgnet_jax.models import noise
+from otgnet_jax.graph.queries import Hop, Queries, Values
 from otgnet_jax.models.backbone import Backbone
-from otgnet_jax.models.layers import class_layer
+from otgnet_jax.models.layers import class_layer, dropout
 
 DROPOUT_SALT, NEGATIVE_SALT = range(2)
 
@@ -18,11 +17,11 @@ class Baseline(Backbone):
 
     @nn.compact
     def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
-        kept = noise.dropout(key, DROPOUT_SALT, embedding, self.config.dropout)
+        kept = dropout(key, DROPOUT_SALT, embedding, self.config.dropout)
         return class_layer(self.classes, "head")(kept)
 
 
-def first_layer_rows(queries: Queries) -> tuple[Array, Hop]:
+def first_layer_rows(queries: Queries) -> tuple[Values, Hop]:
     """The nodes that the first layer embeds, and their neighbours.
 
     With two layers, each query's node is followed by its neighbours, each as of its own event.
@@ -30,7 +29,7 @@ def first_layer_rows(queries: Queries) -> tuple[Array, Hop]:
     if len(queries.hops) == 1:
         return queries.centre, queries.hops[0]
 
-    def join(own: Array, theirs: Array) -> Array:
+    def join(own: Values, theirs: Values) -> Array:
         return jnp.concatenate([own[:, None], theirs], axis=1).reshape(-1, *own.shape[1:])
 
     near, far = queries.hops

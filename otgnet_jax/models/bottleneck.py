@@ -1,10 +1,13 @@
 """The information bottleneck: keep what a node says, drop what gives its class away."""
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, Int
+
+from otgnet_jax.graph.queries import Values
 
 CRITIC_WIDTH = 32
 CRITIC_RANGE = 10.0
@@ -17,7 +20,7 @@ class Encoder(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
+    def __call__(self, x: Float[Values, "rows dim"]) -> Float[Array, "rows width"]:
         hidden = nn.relu(nn.Dense(self.width, name="hidden")(x))
         return jnp.tanh(nn.Dense(self.width, name="output")(hidden))
 
@@ -31,8 +34,8 @@ class ClassCritic(nn.Module):
 
     classes: int
 
-    def __call__(self, z: Float[Array, "rows dim"], labels: Int[Array, " rows"]) -> Array:
-        members, known = jax.nn.one_hot(labels, self.classes), (labels >= 0)[:, None]
+    def __call__(self, z: Float[Array, "rows dim"], labels: Int[Values, " rows"]) -> Array:
+        members, known = jax.nn.one_hot(labels, self.classes, dtype=z.dtype), (labels >= 0)[:, None]
         z = (z - (z * known).sum(0) / jnp.maximum(known.sum(), 1)) * known
         # All else cancels between CLUB's two terms: what is left is the variance between classes.
         between = ((members.T @ z) ** 2 / jnp.maximum(members.sum(0), 1)[:, None]).sum()
@@ -43,7 +46,7 @@ class ContentCritic(nn.Module):
     """T(x, z), a scaled cosine: gives MINE's bound on I(Z;X) over all pairs of rows."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows dim"], z: Float[Array, "rows dim"]) -> Array:
+    def __call__(self, x: Float[Values, "rows dim"], z: Float[Array, "rows width"]) -> Array:
         left, right = (_unit(nn.Dense(CRITIC_WIDTH)(side)) for side in (x, z))
         joint = (left * right).sum(-1).mean()
         return CRITIC_RANGE * joint - jnp.log(jnp.exp(CRITIC_RANGE * left @ right.T).mean())
@@ -60,11 +63,20 @@ class Bottleneck(nn.Module):
         self.class_critic = ClassCritic(self.classes)
         self.content_critic = ContentCritic()
 
-    def __call__(self, x: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
-        """The class-agnostic part of x. No other loss reaches the encoder, or x, through it."""
-        return stop_gradient(self.encoder(stop_gradient(x)))
+    def __call__(self, x: Float[Values, "rows dim"]) -> Float[Array, "rows width"]:
+        """z, the class-agnostic part of x. It passes no gradient: only `terms` trains E."""
+        chex.assert_rank(x, 2)
+        z = self.encoder(x)
+        if self.is_initializing():
+            self.content_critic(x, z)
+        return stop_gradient(z)
 
-    def terms(self, x: Array, labels: Array, beta: float) -> dict[str, Array]:
+    def terms(
+        self, x: Float[Values, "rows dim"], labels: Int[Values, " rows"], beta: float = 0.3
+    ) -> dict[str, Array]:
+        """The entry "loss" bounds I(Z;Y) − β I(Z;X). A label of -1 marks a row without a class."""
+        chex.assert_rank(x, 2)
+        chex.assert_shape(labels, (len(x),))
         x = stop_gradient(x)
         z = self.encoder(x)
         club = self.class_critic(z, labels)

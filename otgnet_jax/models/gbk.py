@@ -1,27 +1,17 @@
 """GBK (Du et al., WWW 2022) in OTGNet's backbone: a learned gate replaces the class test."""
 
-from typing import Any, NamedTuple
-
 import flax.linen as nn
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.queries import Queries
-from otgnet_jax.models.backbone import Nodes
-from otgnet_jax.models.layers import masked_mean, rows
-from otgnet_jax.models.otgnet import Sent, Ungated
+from otgnet_jax.graph.state import Nodes
+from otgnet_jax.models.layers import joined, masked_mean
+from otgnet_jax.models.otgnet import Embedded, Ungated
+from otgnet_jax.models.speed import rows
 
 GATE_WIDTH = 16
-
-
-class Codes(NamedTuple):
-    state: Array
-    query_score: Array
-    same: Sent  # W_s x
-    different: Sent  # W_d x
-    gate_centre: Array  # the gate's first layer, split between its two inputs
-    gate_neighbour: Array
 
 
 class GBK(Ungated):
@@ -35,28 +25,25 @@ class GBK(Ungated):
         self.gate_neighbour = nn.Dense(GATE_WIDTH, use_bias=False)
         self.gate = nn.Dense(1)
 
-    def encode(self, projected: Array, nodes: Nodes) -> Any:
-        x = self.embed(projected, nodes.state)
-        kernels = self.send(self.same(x)), self.send(self.different(x))
-        halves = self.gate_centre(x), self.gate_neighbour(x)
-        return Codes(nodes.state, self.attention.query_score(x), *kernels, *halves)
+    def encode(self, projected: Array, nodes: Nodes) -> Embedded:
+        """`z` holds both forms of what the node sends."""
+        codes = super().encode(projected, nodes)
+        return codes._replace(z=joined(self.same(codes.x), self.different(codes.x)))
 
-    def gate_logits(self, codes: Codes, queries: Queries) -> Float[Array, "queries n"]:
-        own = rows(codes.gate_centre, queries.centre)[:, None]
-        return self.gate(nn.relu(own + rows(codes.gate_neighbour, queries.hops[0].nodes)))[..., 0]
+    def gate_logits(self, codes: Embedded, queries: Queries) -> Float[Array, "queries n"]:
+        own = self.gate_centre(rows(codes.x, queries.centre))[:, None]
+        theirs = self.gate_neighbour(rows(codes.x, queries.hops[0].nodes))
+        return self.gate(nn.relu(own + theirs))[..., 0]
 
-    def message(self, codes: Any, queries: Queries) -> Array:
-        hop, gate = queries.hops[0], nn.sigmoid(self.gate_logits(codes, queries))
-
-        def blend(same: Array, different: Array) -> Array:
-            share = gate if same.ndim == 1 else gate[..., None]
-            return share * rows(same, hop.nodes) + (1 - share) * rows(different, hop.nodes)
-
-        sent = Sent(*map(blend, codes.same, codes.different))
-        return self.attend(codes, queries.centre, hop, sent)
+    def message(self, codes: Embedded, queries: Queries) -> Array:
+        assert codes.z is not None
+        gate, width = nn.sigmoid(self.gate_logits(codes, queries))[..., None], self.config.width
+        both = rows(codes.z, queries.hops[0].nodes)
+        sent = gate * both[..., :width] + (1 - gate) * both[..., width:]
+        return self.attend(codes, queries, sent)
 
     def auxiliary(
-        self, codes: Codes, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
+        self, codes: Embedded, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
     ) -> dict[str, Array]:
         """The gate's cross-entropy, over the neighbours whose two ends have training labels."""
         queries, hop = batch.queries, batch.queries.hops[0]

@@ -1,92 +1,81 @@
 """Small parts that several backbones share."""
 
-import functools
-from typing import Any
+import math
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from otgnet_jax.graph.queries import Values
+from otgnet_jax.models.speed import uniform
 
 MASKED = -1e9  # a logit that no softmax or argmax picks; finite, so gradients stay finite
-# cos(2πt) on [-½, ½] in powers of t², highest first.
-_COSINE_TERMS = (
-    np.polynomial.Chebyshev.interpolate(lambda u: np.cos(2 * np.pi * u**0.5), 6, (0, 0.25))
-    .convert(kind=np.polynomial.Polynomial)
-    .coef[::-1]
-    .astype(np.float32)
-)
 
 
 class TimeCode(nn.Module):
-    """cos(ω·age + φ), with ω learned through its logarithm."""
+    """Φ(age) = cos(ω·age + φ), with ω learned through its logarithm."""
 
     width: int
 
     @nn.compact
-    def __call__(self, ages: Float[Array, "..."]) -> Float[Array, "... width"]:
+    def __call__(self, ages: Float[Values, "*any"]) -> Float[Array, "*any width"]:
         spread = np.linspace(np.log(10), np.log(0.001), self.width, dtype=np.float32)
         log_frequency = self.param("log_frequency", lambda _: jnp.asarray(spread))
-        phase = self.param("phase", nn.initializers.zeros, (self.width,))
-        return cosine(ages[..., None] * jnp.exp(log_frequency) + phase)
-
-
-def cosine(angle: Array) -> Array:
-    """cos to within 1e-6, as a polynomial: on a CPU `jnp.cos` is a library call per element."""
-    turns = angle * np.float32(0.5 / np.pi)
-    square = (turns - jnp.round(turns)) ** 2
-    return functools.reduce(lambda total, term: total * square + term, _COSINE_TERMS)
+        phase = self.param("phase", nn.initializers.zeros, (self.width,), jnp.float32)
+        chex.assert_shape([log_frequency, phase], (self.width,))
+        return jnp.cos(jnp.asarray(ages)[..., None] * jnp.exp(log_frequency) + phase)
 
 
 def class_layer(classes: int, name: str | None = None) -> nn.Dense:
     """One output per class. It starts at zero, so room for more classes changes nothing."""
-    return nn.Dense(classes, kernel_init=nn.initializers.zeros, dot_general=_narrow_dot, name=name)
+    return nn.Dense(classes, kernel_init=nn.initializers.zeros, name=name)
 
 
-def _narrow_dot(x: Array, kernel: Array, *dimensions: Any, **options: Any) -> Array:
-    """x @ kernel, with the kernel's gradient found as gᵀx: xᵀg takes a CPU four times as long.
-
-    The choice between equals keeps XLA from cancelling the transposes. An optimization barrier
-    would too, but under `vmap` it can abort the CPU compiler.
-    """
-    turned = kernel.T
-    return lax.dot_general(x, jnp.where(turned > 0, turned, turned).T, *dimensions, **options)
+def joined(*parts: Values | None) -> Array:
+    """[a ; b ; …] along the last axis. A part that is None is left out; a single row serves all."""
+    first, *rest = (part for part in parts if part is not None)
+    rest = [jnp.broadcast_to(part, (*first.shape[:-1], part.shape[-1])) for part in rest]
+    return jnp.concatenate([first, *rest], axis=-1)
 
 
-def rows(table: Array, index: Array) -> Array:
-    """`table[index]` without bounds checks: the host has made every index valid."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def dropout(key: PRNGKeyArray | None, salt: int, x: Array, rate: float) -> Array:
+    """Without a key, as in scoring, this is the identity."""
+    if key is None or rate == 0:
+        return x
+    return jnp.where(uniform(key, salt, x.shape) >= rate, x / (1 - rate), 0)
 
 
-def masked_softmax(scores: Float[Array, "... n"], present: Bool[Array, "... n"]) -> Array:
+def jitter(key: PRNGKeyArray | None, salt: int, x: Array, deviation: float) -> Array:
+    """Adds centred uniform noise. Without a key this is the identity."""
+    if key is None or deviation == 0:
+        return x
+    return x + (uniform(key, salt, x.shape) - 0.5) * (deviation * math.sqrt(12))
+
+
+def masked_softmax(scores: Float[Values, "*any n"], present: Bool[Values, "*#any n"]) -> Array:
     """A softmax over the present slots; all zeros where there are none."""
     return jax.nn.softmax(jnp.where(present, scores, MASKED)) * present
 
 
-def weighted_rows(
-    table: Float[Array, "rows dim"], index: Int[Array, "... n"], weights: Float[Array, "... n"]
-) -> Float[Array, "... dim"]:
-    """Σ_j weights_j · table[index_j]."""
-    return jnp.einsum("...n,...nd->...d", weights, rows(table, index))
-
-
-def cross_entropy(logits: Float[Array, "rows classes"], labels: Int[Array, " rows"]) -> Array:
-    """One loss per row; zero for a row without a label."""
-    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(-1)
-
-
-def masked_mean(values: Array, mask: Array) -> Array:
+def masked_mean(values: Array, mask: Values) -> Array:
     return (values * mask).sum() / jnp.maximum(mask.sum(), 1)
 
 
-def own_head(logits: Array, labels: Array, class_task: Array, per_task: bool) -> Array:
+def cross_entropy(logits: Float[Values, "rows classes"], labels: Int[Values, " rows"]) -> Array:
+    """One loss per row; zero for a row without a label."""
+    truth = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
+    return -(jax.nn.log_softmax(logits) * truth).sum(-1)
+
+
+def own_head(logits: Array, labels: Values, class_task: Values, per_task: bool) -> Array:
     """With a head per task, masks the classes outside the task of each row's label."""
     if not per_task:
         return logits
-    return jnp.where(class_task == class_task[labels][:, None], logits, MASKED)
+    return jnp.where(class_task == jnp.asarray(class_task)[labels][:, None], logits, MASKED)
 
 
-def class_loss(logits: Array, labels: Array, class_task: Array, per_task: bool) -> Array:
+def class_loss(logits: Array, labels: Values, class_task: Values, per_task: bool) -> Array:
     return cross_entropy(own_head(logits, labels, class_task, per_task), labels)

@@ -5,17 +5,17 @@ how many nodes a slot stands for, and zero for an empty one.
 """
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.sparse import csr_array
 
-from otgnet_jax.graph.capacity import Capacity, pad_rows
-from otgnet_jax.models.layers import rows
-from otgnet_jax.models.noise import uniform
+from otgnet_jax.graph.padding import pad_rows, room
+from otgnet_jax.graph.queries import Values
+from otgnet_jax.models.speed import rows, uniform
 
 BAND = 8  # slots in a column of `Bands`
 
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     nor its gradient needs a gather or a scatter.
     """
 
-    weight: Any
+    weight: Float[Values, "slots columns"]
 
     def own(self, table: Array) -> Array:
         return table[: self.weight.shape[1]]
@@ -66,10 +66,10 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 class Bands(NamedTuple):
     """Every neighbour, for scoring. A target takes as many columns as its degree needs."""
 
-    weight: Any
-    neighbours: Any  # [slots, columns] rows of the layer's table
-    owner: Any  # [columns] the column's target, in ascending order
-    targets: Any  # [targets] rows of the layer's table
+    weight: Float[Values, "slots columns"]
+    neighbours: Int[Values, "slots columns"]  # rows of the layer's table
+    owner: Int[Values, " columns"]  # the column's target, in ascending order
+    targets: Int[Values, " targets"]  # rows of the layer's table
 
     def own(self, table: Array) -> Array:
         return rows(table, self.targets)
@@ -98,21 +98,21 @@ Neighbourhood = Sample | Bands
 class Lists(NamedTuple):
     """Each node's neighbours, end to end, padded for the device."""
 
-    start: Any
-    degree: Any
-    neighbours: Any
+    start: Int[Values, " nodes"]
+    degree: Int[Values, " nodes"]
+    neighbours: Int[Values, " entries"]
 
 
-def neighbour_lists(graph: csr_array, capacity: Capacity) -> Lists:
-    nodes = fit_nodes(capacity, graph)
+def neighbour_lists(graph: csr_array) -> Lists:
+    nodes = node_room(graph)
     # A node with no neighbour reads the entry after the last.
-    neighbours = pad_rows(graph.indices, capacity.fit("static_lists", graph.nnz + 1))
+    neighbours = pad_rows(graph.indices, room(graph.nnz + 1, least=2**18))
     start, degree = pad_rows(graph.indptr[:-1], nodes), pad_rows(np.diff(graph.indptr), nodes)
     return Lists(start, degree, neighbours)
 
 
-def fit_nodes(capacity: Capacity, graph: csr_array) -> int:
-    return capacity.fit("static_nodes", graph.shape[0], 8)
+def node_room(graph: csr_array) -> int:
+    return room(graph.shape[0], least=2**12)
 
 
 def draw_two_hops(
@@ -134,35 +134,33 @@ def _draw(
     position = (offset + slot * span) // slots
     present = position < degree
     drawn = rows(lists.neighbours, rows(lists.start, targets) + position * present)
-    weight = jnp.vstack([jnp.ones(len(targets)), present * span / slots])
+    weight = jnp.vstack([jnp.ones(len(targets)), present * span / slots], dtype=jnp.float32)
     return jnp.concatenate([targets, drawn.ravel()]), Sample(weight)
 
 
-def whole_graph(graph: csr_array, capacity: Capacity) -> Bands:
+def whole_graph(graph: csr_array) -> Bands:
     """A layer from all nodes to all nodes."""
-    return _bands(graph, np.arange(graph.shape[0]), capacity, "static_graph")
+    return _bands(graph, np.arange(graph.shape[0]))
 
 
-def two_hops(
-    graph: csr_array, targets: np.ndarray, capacity: Capacity, name: str
-) -> tuple[Bands, Bands]:
+def two_hops(graph: csr_array, targets: np.ndarray) -> tuple[Bands, Bands]:
     """Two layers from all nodes to `targets`, with no row that those do not read."""
-    second = _bands(graph[targets], targets, capacity, f"{name}_second")
+    second = _bands(graph[targets], targets)
     inner = np.unique(second.neighbours)
     row_of = np.zeros(graph.shape[0], np.int32)
     row_of[inner] = np.arange(len(inner))
     second = second._replace(neighbours=row_of[second.neighbours], targets=row_of[second.targets])
-    return _bands(graph[inner], inner, capacity, f"{name}_first"), second
+    return _bands(graph[inner], inner), second
 
 
-def _bands(lists: csr_array, targets: np.ndarray, capacity: Capacity, name: str) -> Bands:
+def _bands(lists: csr_array, targets: np.ndarray) -> Bands:
     size = np.diff(lists.indptr) + 1
     members = np.insert(lists.indices, lists.indptr[:-1], targets)
     columns = -(-size // BAND)
-    room, empty = capacity.fit(f"{name}_columns", columns.sum(), 8), columns * BAND - size
+    width, empty = room(columns.sum(), least=2048), columns * BAND - size
     column, slot = np.divmod(np.arange(len(members)) + (empty.cumsum() - empty).repeat(size), BAND)
-    weight, neighbours = np.zeros((BAND, room), np.float32), np.zeros((BAND, room), np.int32)
+    weight, neighbours = np.zeros((BAND, width), np.float32), np.zeros((BAND, width), np.int32)
     weight[slot, column], neighbours[slot, column] = 1, members
     owner = np.repeat(np.arange(len(targets), dtype=np.int32), columns)
-    targets = pad_rows(targets.astype(np.int32), capacity.fit(f"{name}_targets", len(targets), 8))
-    return Bands(weight, neighbours, pad_rows(owner, room, fill=len(targets) - 1), targets)
+    targets = pad_rows(targets.astype(np.int32), room(len(targets), least=1024))
+    return Bands(weight, neighbours, pad_rows(owner, width, fill=len(targets) - 1), targets)

@@ -1,6 +1,6 @@
 """Two-layer networks on the static graph: GAT and GraphSAGE."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.config import Config
-from otgnet_jax.models.layers import MASKED, class_layer
+from otgnet_jax.models.layers import MASKED, class_layer, dropout, jitter
 from otgnet_jax.models.neighbourhoods import Neighbourhood
-from otgnet_jax.models.noise import dropout, jitter
 
 HIDDEN_HEADS, HIDDEN_UNITS = 8, 8  # of GAT's first layer
 
@@ -24,8 +23,8 @@ class GraphAttention(nn.Module):
     def setup(self) -> None:
         glorot = nn.initializers.glorot_uniform()
         self.project = nn.Dense(self.heads * self.units, use_bias=False, kernel_init=glorot)
-        self.ask = self.param("ask", glorot, (self.heads, self.units))
-        self.offer = self.param("offer", glorot, (self.heads, self.units))
+        self.ask = self.param("ask", glorot, (self.heads, self.units), jnp.float32)
+        self.offer = self.param("offer", glorot, (self.heads, self.units), jnp.float32)
 
     def __call__(self, table: Array, hood: Neighbourhood) -> Array:
         z = self.project(table)
@@ -46,7 +45,9 @@ class GraphAttention(nn.Module):
 
     def _per_head(self, z: Array, vectors: Array) -> Array:
         """Each head's dot product, as one matrix product: faster than many short sums."""
-        return z @ (vectors[..., None] * jnp.eye(self.heads)[:, None]).reshape(-1, self.heads)
+        return z @ (vectors[..., None] * jnp.eye(self.heads, dtype=z.dtype)[:, None]).reshape(
+            -1, self.heads
+        )
 
 
 class NeighbourMean(nn.Module):
@@ -66,6 +67,8 @@ class StaticBackbone(nn.Module):
 
     config: Config
     classes: int  # room for this many
+
+    reads_edges: ClassVar[bool] = False
 
     def embed(self, table: Array, hoods: tuple[Any, Any], key: PRNGKeyArray | None) -> Array:
         """One row per target of the second layer. `key` is None outside training."""
@@ -93,9 +96,7 @@ class GAT(StaticBackbone):
         self.second = GraphAttention(1, self.config.width)
 
     def embed(self, table: Array, hoods: tuple[Any, Any], key: PRNGKeyArray | None) -> Array:
-        hidden = self.first(dropout(key, 1, table, self.config.dropout), hoods[0])
-        # ELU. On a CPU, the expm1 of `nn.elu` is a library call per element.
-        hidden = jnp.maximum(hidden, 0) + jnp.exp(jnp.minimum(hidden, 0)) - 1
+        hidden = nn.elu(self.first(dropout(key, 1, table, self.config.dropout), hoods[0]))
         return self.second(dropout(key, 2, hidden, self.config.dropout), hoods[1])
 
     def attention(self, table: Array, hood: Neighbourhood) -> Array:

@@ -1,13 +1,16 @@
 """TGAT (Xu et al., ICLR 2020): layers of attention over past events, and no memory."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.graph.queries import Hop, Queries, Reach
-from otgnet_jax.models.attention import EventAttention, with_code
+from otgnet_jax.models.attention import EventAttention
 from otgnet_jax.models.baseline import Baseline, first_layer_rows, second_layer_inputs
-from otgnet_jax.models.layers import TimeCode, rows
+from otgnet_jax.models.layers import TimeCode, joined
+from otgnet_jax.models.speed import rows
 
 
 class Layer(nn.Module):
@@ -17,15 +20,17 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, own: Array, neighbours: Array, hop: Hop, time_code: TimeCode) -> Array:
-        query = with_code(own, time_code(jnp.zeros(())))
+        query = joined(own, time_code(jnp.zeros((), jnp.float32)))
         attention = EventAttention(self.heads, query.shape[-1], name="attention")
-        found = attention(query, with_code(neighbours, time_code(hop.ages)), hop.present)
-        merged = jnp.concatenate([nn.LayerNorm(name="norm")(query + found), own], axis=-1)
+        found = attention(query, joined(neighbours, hop.edges, time_code(hop.ages)), hop.present)
+        merged = joined(nn.LayerNorm(name="norm")(query + found), own)
         width = own.shape[-1]
         return nn.Dense(width, name="out")(nn.relu(nn.Dense(width, name="merge")(merged)))
 
 
 class TGAT(Baseline):
+    reads_edges: ClassVar[bool] = True
+
     @property
     def reach(self) -> Reach:
         return Reach(hops=self.config.layers, stateful=False)

@@ -1,20 +1,21 @@
 """TGN (Rossi et al., 2020): a GRU memory per node, read through one layer of attention."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from otgnet_jax.graph.queries import Queries
-from otgnet_jax.models.attention import EventAttention, with_code
-from otgnet_jax.models.backbone import Nodes
+from otgnet_jax.graph.state import Nodes
+from otgnet_jax.models.attention import EventAttention
 from otgnet_jax.models.baseline import Baseline
-from otgnet_jax.models.layers import TimeCode, rows
+from otgnet_jax.models.layers import TimeCode, joined
+from otgnet_jax.models.speed import rows
 
 
 class MemoryCell(nn.Module):
-    """GRU(s ‖ s_other ‖ Φ, s).
+    """GRU(s ‖ s_other ‖ e ‖ Φ, s), where `other` holds s_other and the event's features e.
 
     s is both input and hidden state, so in each gate one matrix stands for the sum of two.
     """
@@ -23,11 +24,11 @@ class MemoryCell(nn.Module):
     def __call__(
         self,
         own: Float[Array, "nodes dim"],
-        other: Float[Array, "nodes dim"],
+        other: Float[Array, "nodes other"],
         code: Float[Array, "nodes time"],
     ) -> Float[Array, "nodes dim"]:
         width = own.shape[-1]
-        pair = jnp.concatenate([own, other], axis=-1)
+        pair = joined(own, other)
 
         def read_message(name: str) -> Array:
             timing = nn.Dense(width, use_bias=False, name=f"{name}_time")
@@ -38,20 +39,22 @@ class MemoryCell(nn.Module):
         return new + keep * (own - new)
 
 
-class Codes(NamedTuple):
+class Recalled(NamedTuple):
     memory: Array  # with the pending message applied
     hidden: Array  # memory + projected features
 
 
 class TGN(Baseline):
-    """A node's state is its pending message: s, the other end's s, Δ, and 1 if there is one.
+    """A node's state is its pending message: s, the other end's s, e, Δ, and 1 if there is one.
 
     `encode` applies it, inside the differentiated step, which is how the GRU learns.
     """
 
+    reads_edges: ClassVar[bool] = True
+
     @property
     def state_width(self) -> int:
-        return 2 * self.config.width + 2
+        return 2 * self.config.width + self.edge_width + 2
 
     def setup(self) -> None:
         config = self.config
@@ -66,19 +69,19 @@ class TGN(Baseline):
     def project(self, features: Array) -> Array:
         return self.embed_features(features)
 
-    def encode(self, projected: Array, nodes: Nodes) -> Codes:
-        width, state = self.config.width, nodes.state
+    def encode(self, projected: Array, nodes: Nodes) -> Recalled:
+        width, state = self.config.width, jnp.asarray(nodes.state)
         own, other, gap, pending = state[:, :width], state[:, width:-2], state[:, -2], state[:, -1:]
         memory = pending * self.cell(own, other, self.time_code(gap))
-        return Codes(memory, memory + projected)
+        return Recalled(memory, memory + projected)
 
     def propagate(
-        self, codes: Codes, queries: Queries, key: PRNGKeyArray | None
+        self, codes: Recalled, queries: Queries, key: PRNGKeyArray | None
     ) -> tuple[Array, Array]:
         hop, own = queries.hops[0], rows(codes.hidden, queries.centre)
-        query = with_code(own, self.time_code(jnp.zeros(())))
-        events = with_code(rows(codes.hidden, hop.nodes), self.time_code(hop.ages))
+        query = joined(own, self.time_code(jnp.zeros((), jnp.float32)))
+        events = joined(rows(codes.hidden, hop.nodes), hop.edges, self.time_code(hop.ages))
         embedding = self.out(nn.relu(self.attention(query, events, hop.present) + self.merge(own)))
         gap = hop.ages[:, :1]  # since the node's previous event; zero at its first
         ends = (rows(codes.memory, end) for end in (queries.centre, queries.other))
-        return embedding, jnp.concatenate([*ends, gap, jnp.ones_like(gap)], axis=-1)
+        return embedding, joined(*ends, queries.edge, gap, jnp.ones_like(gap))

@@ -8,16 +8,16 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from otgnet_jax.graph.batches import Batch
-from otgnet_jax.graph.queries import Hop, Queries, Reach
-from otgnet_jax.models import noise
-from otgnet_jax.models.backbone import Nodes
+from otgnet_jax.graph.queries import Hop, Queries, Reach, Values
+from otgnet_jax.graph.state import Nodes
 from otgnet_jax.models.baseline import (
     NEGATIVE_SALT,
     Baseline,
     first_layer_rows,
     second_layer_inputs,
 )
-from otgnet_jax.models.layers import masked_mean, masked_softmax, rows, weighted_rows
+from otgnet_jax.models.layers import masked_mean, masked_softmax
+from otgnet_jax.models.speed import rows, uniform
 
 FIRST_DECAY = 0.01  # δ per time unit before training
 COUNT_WEIGHT = 0.01  # η₁
@@ -30,13 +30,13 @@ def decay_weights(decay: Array | float, hop: Hop) -> Float[Array, "rows n"]:
     return masked_softmax(decay * (youngest[..., None] - hop.ages), hop.present)
 
 
-def draw_negatives(key: PRNGKeyArray, degree: Array, real: Array) -> Int[Array, " rows"]:
+def draw_negatives(key: PRNGKeyArray, degree: Array, real: Values) -> Int[Array, " rows"]:
     """One of the batch's event ends for each row.
 
     Nodes are ends in proportion to their degree, so this weight draws them by degree^0.75.
     """
     total = jnp.cumsum(real * jnp.maximum(degree, 1) ** -0.25)
-    draws = (1 - noise.uniform(key, NEGATIVE_SALT, total.shape)) * total[-1]
+    draws = (1 - uniform(key, NEGATIVE_SALT, total.shape)) * total[-1]
     return jnp.searchsorted(total, draws, method="scan_unrolled")
 
 
@@ -47,7 +47,7 @@ class Intensity(nn.Module):
     def __call__(self, h: Float[Array, "rows dim"], *partners: Array) -> list[tuple[Array, Array]]:
         """One result per array of partner rows."""
         size = h.shape[-1] + 1
-        prior = self.param("prior", nn.initializers.constant(-1 / size), (size,))
+        prior = self.param("prior", nn.initializers.constant(-1 / size), (size,), jnp.float32)
         # The logit sums over every coordinate, so α and β must start small.
         small = nn.initializers.variance_scaling(size**-2, "fan_in", "normal")
         own = nn.Dense(2 * size, kernel_init=small, name="own")(h)
@@ -83,7 +83,7 @@ class TREND(Baseline):
     ) -> tuple[Array, Array]:
         decay, (centre, hop) = jnp.exp(self.log_decay), first_layer_rows(queries)
         hidden = rows(codes[0], centre)
-        hidden += weighted_rows(codes[1], hop.nodes, decay_weights(decay, hop))
+        hidden += jnp.einsum("qn,qnd->qd", decay_weights(decay, hop), rows(codes[1], hop.nodes))
         if self.config.layers > 1:
             own, neighbours = second_layer_inputs(nn.relu(hidden), queries)
             weights = decay_weights(decay, queries.hops[0])
@@ -104,7 +104,7 @@ class TREND(Baseline):
         )
         event = nn.softplus(-seen) + nn.softplus(unseen)
         # The batch is the time bin in which a node's events are counted.
-        counts = rows(jnp.zeros(len(nodes.degree)).at[centre].add(real), centre)
+        counts = ((centre[:, None] == centre) & real).sum(-1, dtype=jnp.float32)
         count = optax.huber_loss(nn.relu(self.activity(embedding)[:, 0]), counts)
         loss = event + COUNT_WEIGHT * count + ADAPTATION_WEIGHT * (seen_size + unseen_size)
         return {"loss": masked_mean(loss, real)}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import Touches
 from otgnet_jax.errors import InputError
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.neighbours import Events, Latest
@@ -37,7 +36,6 @@ class Checkpoint:
     catalogue: Catalogue
     history: History
     memory: Memory
-    capacity: Capacity
     log: list[dict[str, Any]]  # per task: accuracy rows, curves, seconds and notes
 
 
@@ -53,9 +51,8 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     names = [f"array_{index}" for index in range(len(arrays))]
     manifest = {
         "format": FORMAT,
-        "config": asdict(checkpoint.config),
+        "config": checkpoint.config.to_dict(),
         "source": checkpoint.source,
-        "capacity": checkpoint.capacity,
         "log": checkpoint.log,
         "class_names": class_names,
         "ids": ids.tolist(),
@@ -129,11 +126,10 @@ def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Checkpoint:
         **arrays["catalogue"],
     )
     return Checkpoint(
-        Config(**manifest["config"]),
+        Config.from_dict(manifest["config"]),
         manifest["source"],
         catalogue,
         History(**history).standardised(),
         arrays["memory"],
-        Capacity(manifest["capacity"]),
         manifest["log"],
     )

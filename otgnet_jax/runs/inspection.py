@@ -9,9 +9,9 @@ from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, TemporalGraph
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.protocol import Schedule
-from otgnet_jax.graph.triads import find_triads
 from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.tables.times import Times, spelt
+from otgnet_jax.triads import of_task
 
 LOPSIDED_SHARE = 0.8  # of all events, in one period
 
@@ -103,7 +103,7 @@ def class_table(graph: TemporalGraph, schedule: Schedule, config: Config) -> pd.
     bare = replace(graph, features=graph.features[:, :0], texts=None, log=None)
     for index, (_, period) in enumerate(arrivals(bare, schedule)):
         task = open_task(index, history, period, config.neighbours)
-        found, history = find_triads(task), task.history
+        found, history = of_task(task), task.history
         np.add.at(triads, (history.label[found.nodes[:, 0]], found.closed.astype(int)), 1)
     nodes = {
         name: np.bincount(graph.labels[schedule.split == part], minlength=len(order))[order]

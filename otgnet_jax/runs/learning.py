@@ -10,7 +10,6 @@ from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.engine import heap
 from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Period, Task, open_task
 from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods.learner import Learner, Memory, Turn
@@ -24,9 +23,13 @@ from otgnet_jax.runs.session import Session
 Arrival = Callable[[], tuple[Catalogue, Period]]
 
 
-def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arrival) -> None:
-    """Gives each session its next checkpoint. They differ only in their seed."""
-    watch, capacity = Stopwatch(), Capacity(capacity)
+def learn_period(sessions: Sequence[Session], arrival: Arrival) -> None:
+    """Gives each session its next checkpoint. They differ only in seed and learning rate."""
+    with Stopwatch() as watch:
+        _learn_period(sessions, arrival, watch)
+
+
+def _learn_period(sessions: Sequence[Session], arrival: Arrival, watch: Stopwatch) -> None:
     catalogue, period = arrival()
     task, goes_on = next_task(make_learner(sessions[0].config), sessions[0].last, period)
     epochs = [_Epochs(session.monitor) for session in sessions]
@@ -36,7 +39,7 @@ def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arriv
         turns.append(Turn(make_learner(session.config), memory, own.record))
         session.last = None  # its history is as large as the task's, which replaces it
     heap.trim()
-    learned = turns[0].learner.learn_together(turns, task, capacity)
+    learned = turns[0].learner.learn_together(turns, task)
     for session, turn, own, (memory, notes) in zip(sessions, turns, epochs, learned, strict=True):
         scores = _score(turn.learner, memory, task.history, catalogue, tasks=task.index + 1)
         timing = own.medians() | {"select": notes.pop("select", 0.0)}
@@ -49,7 +52,7 @@ def learn_period(sessions: Sequence[Session], capacity: Capacity, arrival: Arriv
         seed = f"seed {session.config.seed}, " if len(sessions) > 1 else ""
         session.monitor.say(seed + _headline(task.index, entry))
         config, source, log = session.config, session.source, [*session.log, entry]
-        session.keep(Checkpoint(config, source, catalogue, task.history, memory, capacity, log))
+        session.keep(Checkpoint(config, source, catalogue, task.history, memory, log))
 
 
 def next_task(

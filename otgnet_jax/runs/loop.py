@@ -1,7 +1,7 @@
 """`run`, `run_seeds`, `update` and `predict`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,9 +15,7 @@ import numpy as np
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL, TEST, UNLABELLED, VAL, TemporalGraph
 from otgnet_jax.data.load import load
-from otgnet_jax.errors import InputError
-from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.graph.history import open_task
+from otgnet_jax.errors import InputError, warn
 from otgnet_jax.graph.protocol import Schedule
 from otgnet_jax.registry import make_learner, with_method_defaults
 from otgnet_jax.runs import checkpoint as checkpoints
@@ -27,7 +25,7 @@ from otgnet_jax.runs.continuation import continue_with, later_graph, with_delive
 from otgnet_jax.runs.folder import SEED_PREFIX, Folder, refuse_occupied_seeds
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period, next_task
-from otgnet_jax.runs.machine import refuse_oversized, use_compilation_cache
+from otgnet_jax.runs.machine import refuse_oversized
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.progress import OnEpoch, skipped_note
 from otgnet_jax.runs.result import Result
@@ -54,7 +52,7 @@ def run(
     that it raises ends the run and passes through; the finished tasks' checkpoint is kept.
     """
     config = config or Config()
-    return _run(graph, config, {config.seed: ""}, out, resume, progress, on_epoch)[0]
+    return run_together(graph, [config], [out], resume, progress, on_epoch)[0]
 
 
 def run_seeds(
@@ -76,11 +74,16 @@ def run_seeds(
     listed = [np.asarray(seed).item() for seed in islice(asked, MOST_SEEDS + 1)]
     if not 0 < len(listed) <= MOST_SEEDS or len(set(listed)) < len(listed):
         raise InputError(f"give 1 to {MOST_SEEDS} seeds, each of them once")
-    for seed in listed:
-        config.with_settings(seed=seed)  # refused now, before any folder is made
-    own = listed[jax.process_index() :: jax.process_count()]
-    folders = {seed: f"{SEED_PREFIX}{seed}" for seed in own}
-    return _run(graph, config, folders, out, resume, progress, on_epoch) if own else []
+    configs = [config.with_settings(seed=seed) for seed in listed]
+    own = configs[jax.process_index() :: jax.process_count()]
+    names = [f"{SEED_PREFIX}{each.seed}" for each in own]
+
+    def outs() -> Iterator[Path | None]:  # read once the data has passed its checks
+        if out is not None:
+            refuse_occupied_seeds(Path(out), names, resume)
+        yield from (None if out is None else Path(out, name) for name in names)
+
+    return run_together(graph, own, outs(), resume, progress, on_epoch) if own else []
 
 
 def update(
@@ -114,7 +117,7 @@ def update(
             session.keep(replace(old, source=source))
         elif session.last is None:
             session.last, session.log = old, old.log
-            learn_period([session], old.capacity, lambda: (catalogue, period))
+            learn_period([session], lambda: (catalogue, period))
         return session.finish()
 
 
@@ -123,16 +126,15 @@ def predict(previous: Run, graph: Data) -> Prediction:
 
     Nodes that `graph` lists without a label, or for validation or testing, are classified too.
     """
-    use_compilation_cache()
     old = open_checkpoint(previous)
     graph = later_graph(old, graph)
     catalogue, period, rows, skipped, _ = continue_with(old, graph, learning=False)
-    learner, capacity = make_learner(old.config), Capacity(old.capacity)
+    learner = make_learner(old.config)
     task, goes_on = next_task(learner, old, period, training=False)
     if goes_on:
-        memory = learner.advance(old.memory, task, capacity)
+        memory = learner.advance(old.memory, task)
     else:
-        memory = learner.learn(None, task, capacity, lambda _: None).memory
+        memory = learner.learn(None, task, lambda _: None).memory
     listed = True if graph.listed is None else graph.listed
     asked = listed & ((graph.labels == NO_LABEL) | np.isin(graph.split, (VAL, TEST)))
     nodes = np.union1d(catalogue.among(UNLABELLED), rows[asked])
@@ -154,56 +156,44 @@ def open_checkpoint(run: Run) -> Checkpoint:
     return run if isinstance(run, Checkpoint) else checkpoints.load_finished(Path(run))
 
 
-def _run(
+def run_together(
     graph: Data,
-    config: Config,
-    folders: dict[int, str],
-    out: Folder | None,
-    resume: bool,
-    progress: bool,
-    on_epoch: OnEpoch | None,
+    configs: Sequence[Config],
+    outs: Iterable[Folder | None],
+    resume: bool = False,
+    progress: bool = False,
+    on_epoch: OnEpoch | None = None,
 ) -> list[Result]:
-    """One run for each seed in `folders`, which names its place within `out`."""
+    """`run` for configs that differ only in seed and learning rate, trained as one stack."""
+    config = configs[0]
+    if len({each.with_settings(seed=0, learning_rate=None) for each in configs}) > 1:
+        raise InputError("runs that train together may differ only in seed and learning_rate")
     if not isinstance(graph, TemporalGraph):
         graph = load(graph, classes_per_task=config.classes_per_task)
-    config, schedule = check(graph, config, len(folders))
+    config, schedule = check(graph, config, len(configs))
+    if graph.edge_features is not None and not make_learner(config).reads_edges:
+        warn(f"{config.method} cannot use edge features and ignores them; otgnet, tgn and tgat can")
     source = {"hash": graph.fingerprint(), "dated": graph.dated, "recipe": graph.feature_recipe}
     tasks = min(config.tasks or schedule.periods, schedule.periods)
     source = with_delivery(source, graph) | {"tasks": tasks}
-    if out is not None and any(folders.values()):
-        refuse_occupied_seeds(Path(out), folders.values(), resume)
     with ExitStack() as stack:
         sessions: list[Session] = []
-        for seed, name in folders.items():
-            own, folder = config.with_settings(seed=seed), None if out is None else Path(out, name)
+        for own, folder in zip(map(with_method_defaults, configs), outs, strict=True):
             session = stack.enter_context(
                 open_session(own, source, folder, resume, progress, on_epoch, bar=not sessions)
             )
             if (learned := len(session.log)) > tasks:
                 raise InputError(
-                    f"{folder}: has learned {learned} tasks, more than --tasks {tasks}"
+                    f"{session.folder}: has learned {learned} tasks, more than --tasks {tasks}"
                 )
             session.monitor.begin(session.log, tasks, config.epochs)
             sessions.append(session)
         sessions[0].monitor.say(lopsided_cut(graph, schedule, config))
         first = min(len(session.log) for session in sessions)
-        reserved = Capacity() if first else reserve(graph, schedule, config)
         stream = islice(arrivals(graph, schedule), first, None)
         del graph  # so that its features are freed, unless the caller holds them
         for index in range(first, tasks):
             # A kill between two seeds' checkpoints leaves some of them a task behind.
             due = [session for session in sessions if len(session.log) == index]
-            capacity = due[0].last.capacity if due[0].last else reserved
-            learn_period(due, capacity, partial(next, stream))
+            learn_period(due, partial(next, stream))
         return [session.finish() for session in sessions]
-
-
-def reserve(graph: TemporalGraph, schedule: Schedule, config: Config) -> Capacity:
-    """Counts what every task will need. No feature is read, and nothing is learned."""
-    learner, capacity, history = make_learner(config), Capacity(), None
-    bare = replace(graph, features=graph.features[:, :0], texts=None, log=None)
-    for index, (_, period) in enumerate(arrivals(bare, schedule)):
-        task = open_task(index, history, period, config.neighbours)
-        learner.reserve(task, capacity)
-        history = task.history
-    return capacity

@@ -1,8 +1,5 @@
-"""The machine under a run: its device, its memory and the compilation cache."""
+"""The machine under a run: its device and its memory."""
 
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -15,7 +12,6 @@ from otgnet_jax.engine.seeds import default_device
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.protocol import Schedule
 
-CACHE_VARIABLE = "OTGNET_CACHE_DIR"
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
 _BASE_BYTES = 0.9e9  # the interpreter, JAX and compiled code
 
@@ -33,25 +29,6 @@ def select_device(name: str | None) -> None:
             f"no {name} device is available; it needs the hardware and the `{platform}` extra "
             f'(pip install ".[{platform}]" in a checkout)'
         ) from None
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled code between processes, unless JAX's cache is already set up.
-
-    Whoever can write the cache can run code as its user, so only a private folder is used.
-    """
-    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    place = os.environ.get(CACHE_VARIABLE, f"{home}/otgnet-jax")
-    if not place or jax.config.values["jax_compilation_cache_dir"]:
-        return
-    with suppress(OSError, RuntimeError):  # a run without a cache is only slower
-        folder = Path(place).expanduser()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-        shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
-        if os.access(folder, os.W_OK) and not shared:
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 class Footprint(NamedTuple):

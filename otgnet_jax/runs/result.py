@@ -1,7 +1,7 @@
 """What a run gives back, and the files that it writes."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -87,7 +87,7 @@ class Result:
         return scoring.result_content(rows, *classes, predicted[tested], truth[tested]) | {
             "method": checkpoint.config.method,
             "seed": checkpoint.config.seed,
-            "config": asdict(checkpoint.config),
+            "config": checkpoint.config.to_dict(),
             "versions": {name: version(name) for name in _PACKAGES},
             "device": default_device().device_kind,
             "data_hash": checkpoint.source["hash"],

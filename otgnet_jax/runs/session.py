@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from otgnet_jax.errors import InputError
 from otgnet_jax.runs import checkpoint as checkpoints
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import CHECKPOINT, RESULT, Folder, claimed
-from otgnet_jax.runs.machine import use_compilation_cache
 from otgnet_jax.runs.progress import Monitor, OnEpoch
 from otgnet_jax.runs.result import Result
 
@@ -21,10 +19,15 @@ class Session:
     """Starts from the folder's checkpoint, if it has one."""
 
     def __init__(
-        self, config: Config, source: dict[str, Any], folder: Path | None, monitor: Monitor
+        self,
+        config: Config,
+        source: dict[str, Any],
+        folder: Path | None,
+        monitor: Monitor,
+        watch: Stopwatch,
     ) -> None:
         self.config, self.source, self.folder, self.monitor = config, source, folder, monitor
-        self._watch = Stopwatch()
+        self._watch = watch
         self.last: Checkpoint | None = None
         if folder and (folder / CHECKPOINT).exists():
             self.last = _matching_checkpoint(folder, config, source)
@@ -63,21 +66,21 @@ def open_session(
     """Claims the folder."""
     if resume and out is None:
         raise InputError("--resume needs the run's folder: add --out DIR")
-    use_compilation_cache()
     folder = None if out is None else Path(out)
     tell = on_epoch and (lambda point: on_epoch(point | {"seed": config.seed}))
     with (
         claimed(folder, resume) if folder else nullcontext(),
         Monitor(folder, progress, bar, tell) as monitor,
+        Stopwatch() as watch,
     ):
-        yield Session(config, source, folder, monitor)
+        yield Session(config, source, folder, monitor, watch)
 
 
 def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -> Checkpoint:
     found = checkpoints.load(folder)
     if found.source["hash"] != source["hash"]:
         raise InputError(f"{folder / CHECKPOINT}: was made from other data")
-    for name, stored in asdict(found.config).items():
+    for name, stored in found.config.to_dict().items():
         if name != "tasks" and stored != getattr(config, name):
             raise InputError(
                 f"{folder / CHECKPOINT}: was made with {name} = {stored!r}, "

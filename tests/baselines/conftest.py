@@ -1,15 +1,12 @@
 """One tiny period, and models with random parameters on it."""
 
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
 
+from otgnet_jax import stream
 from otgnet_jax.config import Config
-from otgnet_jax.engine.snapshot import Snapshot
-from otgnet_jax.graph.batches import training_batches
-from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.engine.snapshot import Snapshot, alone
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.graph.neighbours import Events
 from tests import small
@@ -21,7 +18,13 @@ class World:
     """Nodes 0 to 35 have events; the last four have none."""
 
     config = Config(
-        width=8, neighbours=3, time_width=3, head_width=8, dropout=0.0, feature_noise=0.0
+        width=8,
+        neighbours=3,
+        time_width=3,
+        head_width=8,
+        dropout=0.0,
+        feature_noise=0.0,
+        score_every_end=True,
     )
 
     def __init__(self):
@@ -45,16 +48,15 @@ class World:
         network = backbone(self.config.with_settings(**settings), CLASS_ROOM)
         state = np.zeros((NODES, network.state_width), np.float32)
         model = Snapshot(network, None, state, task.history)
-        nodes, batch, _ = next(model.batches(np.arange(3)))
+        row = jax.tree.map(lambda column: column[0], next(model.examples(np.arange(3))))
         key, rng = jax.random.key(0), np.random.default_rng(seed)
-        init = partial(network.init, auxiliary=True)
-        shapes = jax.eval_shape(init, key, nodes, batch, model.class_task, key)["params"]
+        shapes = jax.eval_shape(network.init, key, *alone(row, model.class_task), key)["params"]
         params = jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype("f4"), shapes)
         return model._replace(params=params)
 
     def batches(self, model, task, size):
-        batches = training_batches(task, task.fresh, size, model.network.reach, Capacity())
-        return [batches.at(index) for index in range(batches.count)]
+        config = model.network.config.with_settings(batch_size=size)
+        return jax.device_get(stream.batches(model.network.clone(config=config), task))
 
     def past(self, node, time):
         """The latest (neighbour, time) pairs strictly before `time`, by a plain scan."""

@@ -1,15 +1,13 @@
 """Each backbone against a loop over single nodes, written from its equations."""
 
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from otgnet_jax.engine.snapshot import Readouts, forward
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.graph.queries import Hop
+from otgnet_jax.graph.state import GraphState, Nodes
 from otgnet_jax.models.gbk import GBK
 from otgnet_jax.models.otgnet import Ungated
 from otgnet_jax.models.tgat import TGAT
@@ -41,21 +39,16 @@ def attend(layer, query, events):
     return total
 
 
-def run(model, batch):
-    readouts = Readouts(model.rows(batch.nodes), batch, None)
-    return jax.device_get(forward(model.network, model.params, model.class_task, readouts))
+def run(model, batch, key=None):
+    nodes = Nodes.of(model.history, model.state, np.arange(len(model.state)))
+    inputs = {"params": model.params}, GraphState(nodes, model.class_task), batch, key
+    return jax.jit(type(model.network).apply, static_argnums=0)(model.network, *inputs)
 
 
 def embed_ends(world, model, task):
     """The embedding of both ends of every event, in order."""
     (batch,) = world.batches(model, task, size=100)
     return run(model, batch).embedding[: 2 * len(task.training.events.time)]
-
-
-def terms(model, batch, key):
-    apply = jax.jit(partial(model.network.apply, auxiliary=True))
-    inputs = model.rows(batch.nodes), batch, model.class_task, key
-    return jax.device_get(apply({"params": model.params}, *inputs))
 
 
 @pytest.mark.parametrize("layers", [1, 2])
@@ -146,14 +139,13 @@ def test_tgn_trains_its_gru_once_a_node_recurs(world):
     model = world.model(TGN, task)
     batch = world.batches(model, task, 10)[0]
 
-    @jax.jit
-    @jax.grad
-    def slope(params, nodes, batch):
-        return model.network.apply({"params": params}, nodes, batch, model.class_task)[1].sum()
+    def slope(model):
+        return jax.grad(lambda p: run(model._replace(params=p), batch).embedding.sum())(
+            model.params
+        )
 
     first, again = (
-        jax.tree.leaves(slope(model.params, each.rows(batch.nodes), batch)["cell"])
-        for each in (model, walk(world, model, task, 10)[0])
+        jax.tree.leaves(slope(each)["cell"]) for each in (model, walk(world, model, task, 10)[0])
     )
     assert not any(np.any(leaf) for leaf in first) and all(np.any(leaf) for leaf in again)
 
@@ -196,8 +188,8 @@ def test_trend_loss_equals_a_loop_over_events(world):
     task, key = world.task(), jax.random.key(1)
     model = world.model(TREND, task)
     (batch,) = world.batches(model, task, size=100)
-    output, film = terms(model, batch, key), model.params["intensity"]
-    h, ends = output.embedding.astype(float), world.events.ends().src
+    output, film = run(model, batch, key), model.params["intensity"]
+    h, ends = np.asarray(output.embedding, float), world.events.ends().src
     degree = task.history.degree[batch.nodes[batch.queries.centre]]
     negatives = np.asarray(jax.jit(draw_negatives)(key, degree, batch.queries.partner != 0))
 
@@ -266,5 +258,5 @@ def test_gbk_gate_learns_from_pairs_with_two_training_labels(world):
                 gate = expit(dense(params["gate"], hidden))
                 losses.append(-np.log(gate if label[node] == label[other] else 1 - gate))
     (batch,) = world.batches(model, task, size=100)
-    found = terms(model, batch, jax.random.key(0)).terms["loss"]
+    found = run(model, batch, jax.random.key(0)).terms["loss"]
     assert found == pytest.approx(3 * np.mean(losses), rel=1e-4)

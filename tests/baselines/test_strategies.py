@@ -7,10 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.neighbours import Events
-from otgnet_jax.graph.queries import Reach, readouts
-from otgnet_jax.learners.joint import shuffled
 from otgnet_jax.methods import bic, ewc
 from otgnet_jax.methods.bic import BiC
 from otgnet_jax.methods.derpp import DERPP
@@ -51,9 +48,9 @@ def end(world, strategy, task, memory=None):
 
 
 def step_of(model, nodes, teacher=None):
-    label, scored = model.history.label[nodes], np.ones(len(nodes), bool)
+    scored = np.ones(len(nodes), bool)
     taught = model._replace(params=teacher).read(nodes) if teacher else None
-    return Step(model.params, model.read(nodes), label, scored, model.class_task, lambda _: taught)
+    return Step(model.params, model.read(nodes), scored, model.class_task, lambda _: taught)
 
 
 def cross_entropy(logits, label):
@@ -248,14 +245,6 @@ def test_plans_keep_their_shapes_from_task_to_task(world, kind):
 
     later = strategy.plan(grow_like(blank, memory), second)
     assert shapes(strategy.plan(blank, first)) == shapes(later)
-
-
-def test_joint_reads_every_node_once_a_pass_in_a_new_order(world):
-    history = world.task().history
-    queries = readouts(history.latest_training, np.arange(40), history.time_unit, Reach())
-    batch = shuffled(queries, 3, np.random.default_rng(0), Capacity()).at(0)
-    passes = batch.nodes[batch.queries.centre][batch.queries.scored].reshape(3, 40)
-    assert (np.sort(passes) == np.arange(40)).all() and len(np.unique(passes, axis=0)) == 3
 
 
 @pytest.mark.parametrize("kind", [*REPLAYING, ewc.EWC])

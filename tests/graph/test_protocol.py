@@ -4,7 +4,6 @@ import pytest
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TEST, TRAIN, UNASSIGNED, VAL
 from otgnet_jax.graph.batches import READOUT_NODES, readout_batches, training_batches
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.protocol import draw_split
 from otgnet_jax.graph.queries import Reach, readouts
 from otgnet_jax.runs.catalogue import schedule_for
@@ -118,7 +117,7 @@ def test_only_fresh_nodes_add_loss_and_each_adds_some():
     first = small.task_of([(0, 1, 1)], [0, 0])
     events = [(0, 2, 2), (2, 4, 3), (3, 5, 4)]  # node 3 has an event with a test node only
     task = small.task_of(events, [0, 0, 1, 1, -1, -1], before=first, held_out=[5])
-    batch = training_batches(task, task.fresh, 10, Reach(), Capacity()).at(0)
+    batch = training_batches(task, task.fresh, 10, Reach()).at(0)
     assert batch.nodes[batch.queries.centre[batch.queries.scored]].tolist() == [2, 2, 3]
     assert 5 not in batch.nodes
 
@@ -128,7 +127,7 @@ def test_readouts_keep_their_order_and_their_triads_whole():
     history = next(small.tasks(graph, otg.Config(neighbours=5))).history
     nodes = np.random.default_rng(0).integers(0, len(history.label), 1000)
     queries = readouts(history.latest, nodes, history.time_unit, Reach())
-    batches, batch = readout_batches(queries, Capacity(), "test")
+    batches, batch = readout_batches(queries, "test")
     stack = batches.stack
     centres = np.take_along_axis(stack.nodes, stack.queries.centre, axis=1)
     assert centres[stack.queries.scored].tolist() == nodes.tolist()

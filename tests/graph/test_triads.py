@@ -3,7 +3,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from otgnet_jax.graph.triads import WINDOW, find_triads
+from otgnet_jax.triads import find, of_task
+from otgnet_jax.triads.finding import WINDOW
 from tests import small
 
 
@@ -24,7 +25,7 @@ def test_equals_a_loop_over_pairs(seed, count):
     rng = np.random.default_rng(seed)
     label = np.append(rng.integers(-1, 2, 17), -1)
     events = np.c_[rng.integers(0, 18, (count, 2)), np.sort(rng.integers(0, 60, count))]
-    triads = find_triads(small.task_of(events, label, held_out=[17]))
+    triads = of_task(small.task_of(events, label, held_out=[17]))
     found = [(*nodes, closed) for nodes, closed in zip(*triads, strict=True)]
     assert sorted(found) == slow_triads([e for e in events if 17 not in e[:2]], label)
 
@@ -32,5 +33,21 @@ def test_equals_a_loop_over_pairs(seed, count):
 def test_older_training_nodes_are_in_no_triad():
     first = small.task_of([(0, 1, 1)], [0, 0])
     events = [(2, 0, 2), (2, 3, 3), (2, 4, 4), (3, 4, 5)]
-    triads = find_triads(small.task_of(events, [0] * 5, before=first))
+    triads = of_task(small.task_of(events, [0] * 5, before=first))
     assert (triads.nodes.tolist(), triads.closed.tolist()) == ([[2, 3, 4]], [True])
+
+
+def test_plain_arrays_in_any_order_with_labels_of_any_kind():
+    days = np.array(["2024-01-03", "2024-01-01", "2024-01-02", "2024-01-04"], "M8[D]")
+    found = find([1, 0, 0, 0], [2, 1, 2, 3], days, ["tea", "tea", "tea", None])
+    assert (found.nodes.tolist(), found.closed.tolist()) == ([[0, 1, 2]], [True])
+    assert find([0, 0], [1, 2], [1, 2], [-1, -1, -1]).nodes.shape == (0, 3)
+    assert find([], [], [], [0]).nodes.shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    "events", [([0], [3], [1]), ([-1], [0], [1]), ([0], [1], [np.nan]), ([0, 1], [1], [1])]
+)
+def test_bad_events_are_refused(events):
+    with pytest.raises(ValueError, match="must"):
+        find(*events, [0, 0, 0])

@@ -15,13 +15,17 @@ CASES = {
 }
 
 
+def shape_of(leaf):
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if isinstance(leaf, jax.Array) else leaf
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_lowers_for_cuda_and_tpu(case, monkeypatch):
     calls, call = {}, compiler.Compiled.__call__
 
     def spy(function, *arguments):
         if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments)):
-            calls.setdefault(function, arguments)
+            calls.setdefault(function, jax.tree.map(shape_of, arguments))  # some are donated
         return call(function, *arguments)
 
     settings, seeds = CASES[case]
@@ -35,7 +39,7 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch):
         exported = jax.export.export(function.jitted, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")
         modules[exported.fun_name] = exported.mlir_module()
-    assert ("xbf16>" in modules["train_epoch"]) == ("bfloat16" in settings)
+    assert ("xbf16>" in modules["train_step"]) == ("bfloat16" in settings)
 
 
 def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
@@ -45,3 +49,9 @@ def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
     assert jax.jit(abs, compiler_options=options)(-1) == 1  # XLA refuses names it does not know
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
     assert compiler.options_for("gpu", brief=False) == {}
+
+
+def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
+    wanted = compiler.options_for("cpu")
+    monkeypatch.setitem(compiler._CPU, "xla_cpu_of_another_release", 1)
+    assert wanted and compiler.options_for("cpu") == wanted

@@ -7,11 +7,12 @@ from jax.flatten_util import ravel_pytree
 
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE
-from otgnet_jax.methods.node_influence import SOLVE, helpfulness
 from otgnet_jax.methods.strategy import Step
 from otgnet_jax.methods.triad_replay import TriadReplay
 from otgnet_jax.models.backbone import Output
 from otgnet_jax.models.layers import cross_entropy
+from otgnet_jax.triads import node_influence
+from otgnet_jax.triads.scoring import SOLVE
 from tests import small
 
 
@@ -47,9 +48,9 @@ def test_the_replay_loss_is_the_papers():
     plan = strategy.plan({"buffer": stored}, small.task_of([], [0] * 10))
     assert plan.replayed.tolist() == list(range(10))
     states, logits = np.random.default_rng(0).normal(size=(2, 12, 4)).astype(np.float32)
-    output, labels = Output(logits, states, states, {}), np.zeros(12, int)
+    output, labels = Output(logits, states, states, np.zeros(12, int), {}), np.zeros(12, int)
     targets = jax.tree.map(lambda column: np.pad(column, (0, 2)), plan.targets)
-    step = Step(None, output, labels, None, np.zeros(4, int), None)
+    step = Step(None, output, None, np.zeros(4, int), None)
     dots = [states[p] @ states[p + 1] for p in (1, 4, 7)]
     link = (np.logaddexp(0, -np.array(dots[:2])).mean() + np.logaddexp(0, dots[2])) / 2
     expected = 0.5 * float(cross_entropy(logits, labels)[:10].mean()) + 0.5 * link
@@ -63,24 +64,24 @@ def test_influence_equals_a_dense_solve():
     task = small.task_of(events, np.arange(30) % 3)
     config = small.CONFIG.with_settings(width=3, head_width=3, influence_target="train")
     _, model, _ = small.untrained(task, config)
-    scores, notes = helpfulness(model, task, jax.random.key(0))
+    scores, scaled, notes = node_influence(model, task)
+    assert {(scaled[c::3].min(), scaled[c::3].max()) for c in range(3)} == {(0, 1)}
 
     free = dict(model.params)
     side = {"bottleneck": free.pop("bottleneck")}
     flat, unravel = ravel_pytree(free)
-    nodes, batch, labels = jax.device_put(next(model.batches(task.fresh)))
+    rows = jax.tree.map(
+        lambda column: jax.device_put(column[:30]), next(model.examples(task.fresh))
+    )
 
     def losses(flat):
-        output = model.network.apply(
-            {"params": unravel(flat) | side}, nodes, batch, model.class_task
-        )
-        return cross_entropy(output.logits, labels)[:30]
+        return model.losses(model.network, unravel(flat) | side, model.class_task, rows)
 
     with jax.default_matmul_precision("highest"):
         gradients = np.asarray(jax.jit(jax.jacfwd(losses))(flat), float)
         hessian = np.asarray(jax.jit(jax.hessian(lambda x: losses(x).mean()))(flat), float)
-    damped = hessian + notes["influence"]["damping"] * np.eye(len(flat))
+    damped = hessian + notes["damping"] * np.eye(len(flat))
     expected = gradients @ np.linalg.solve(damped, gradients.mean(axis=0))
     assert np.linalg.eigvalsh(damped).min() > 0
-    assert notes["influence"]["residual"] <= SOLVE["tol"]
+    assert notes["residual"] <= SOLVE["tol"]
     assert np.linalg.norm(scores - expected) < 0.05 * np.linalg.norm(expected)

@@ -1,16 +1,17 @@
 """The compiled model against the method's equations, one node at a time."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
-from otgnet_jax.engine import steps, workspace
-from otgnet_jax.engine.compiler import compiled
+from otgnet_jax import stream
+from otgnet_jax.engine import steps
 from otgnet_jax.engine.fitting import Rates, begin
-from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.models import noise
-from otgnet_jax.models.layers import cosine
-from otgnet_jax.models.otgnet import OTGNet
+from otgnet_jax.engine.workspace import Shapes
+from otgnet_jax.methods import buffer
+from otgnet_jax.models import speed
 from tests import small
 
 
@@ -19,6 +20,12 @@ class Oracle:
         self.p, self.history, self.config = model.params, model.history, config
         self.state = np.zeros((len(self.history.label), config.width))
         self.events = list(zip(*events, strict=True))
+        # No two events of `random_task` share both ends and the time.
+        facts = self.history.facts.events
+        self.edge = {
+            (frozenset((u, v)), t): e
+            for u, v, t, e in zip(*facts, self.history.edge_features[1:], strict=True)
+        }
         self.gate = np.where(self.history.label >= 0, self.history.label, self.history.guess)
 
     def dense(self, layer, x):
@@ -33,7 +40,8 @@ class Oracle:
         return np.tanh(self.dense(layers["output"], self.dense(layers["hidden"], x).clip(0)))
 
     def same(self, i, j):
-        return self.gate[i] == self.gate[j] >= 0
+        own = self.gate if self.config.gate_sees_own_label else self.history.guess
+        return own[i] == self.gate[j] >= 0
 
     def past(self, node):
         return [(b, t) for u, v, t in self.events for a, b in ((u, v), (v, u)) if a == node]
@@ -44,7 +52,10 @@ class Oracle:
             h = self.x(j) if self.same(node, j) else self.agnostic(self.x(j))
             age, code = (time - then) / self.history.time_unit, p["time_code"]
             code = np.cos(np.exp(code["log_frequency"]) * age + code["phase"])
-            keys.append(np.r_[h, code] @ np.r_[p["key"], p["time_key"]])
+            keys.append(
+                np.r_[h, self.edge[frozenset((node, j)), then], code]
+                @ np.r_[p["key"], p["time_key"]]
+            )
             score = p["vector"].ravel() @ np.r_[self.x(node) @ p["query"], keys[-1]]
             scores.append(np.exp(max(score, 0.2 * score)))
         m = np.array(scores) @ keys / sum(scores) if keys else np.zeros(self.config.width)
@@ -80,19 +91,23 @@ class Oracle:
 
 def advanced(learner, model, task):
     memory = {"params": model.params, "state": model.state, "classes": model.network.classes}
-    return model._replace(state=learner.advance(memory, task, Capacity())["state"])
+    return model._replace(state=learner.advance(memory, task)["state"])
 
 
 def random_task():
     rng = np.random.default_rng(0)
     events = np.c_[rng.integers(0, 14, (40, 2)), np.sort(rng.integers(0, 30, 40))]
-    return small.task_of(events, [0, 1, 2] * 3 + [-1] * 6, held_out=[9, 10])
+    edges = rng.normal(size=(40, 2))
+    return small.task_of(events, [0, 1, 2] * 3 + [-1] * 6, held_out=[9, 10], edge_features=edges)
 
 
 @pytest.mark.parametrize("paper_form", [False, True])
 def test_states_and_readouts_equal_the_equations(paper_form):
     config = small.CONFIG.with_settings(
-        batch_size=7, both_ends=paper_form, filter_messages=paper_form
+        batch_size=7,
+        both_ends=paper_form,
+        gate_sees_own_label=paper_form,
+        filter_messages=paper_form,
     )
     task = random_task()
     learner, model, _ = small.untrained(task, config)
@@ -130,92 +145,92 @@ def test_messages_flow_from_past_neighbours_only():
     assert (logits_after_changing(2) == logits_after_changing([])).all()
 
 
-def epoch(task, config, capacity, rate):
+def epoch(task, config, shapes=Shapes(), stored=0):  # noqa: B008
+    """At a rate of zero, so that Adam's moments hold every step's gradient."""
     learner, model, kept = small.untrained(task, config)
-    plan = learner.strategy.plan(kept, task)
-    work = workspace.plan_work(task, plan, config.batch_size, model.network.reach, capacity)
-    space, _ = workspace.to_device([work], [model], capacity)
-    arguments = space, plan.constants, begin(True, model.params)[0], Rates(rate, rate, 0.0)
-    return model, (model.network, learner.strategy, *arguments, jax.random.key(0))
+    kept["buffer"] = buffer.entries(task.fresh[:stored], task.history.label[task.fresh[:stored]], 2)
+    start = learner.start(None, task, print)
+    start = start._replace(model=model, plan=learner.strategy.plan(kept, task))
+    space, rates = learner.prepare([start], task, shapes), Rates(*np.zeros(3, "f4"))
+    trainee, _ = begin(start.curves, model.params, jax.random.key(0))
+    trainee = steps.train_epoch(model.network, learner.strategy, space, trainee, rates)
+    return model, float(trainee.totals["loss"] / trainee.steps), trainee.moments.mu
+
+
+QUIET = small.CONFIG.with_settings(batch_size=7, dropout=0, feature_noise=0, state_dropout=0)
 
 
 def test_padding_changes_neither_loss_nor_gradient():
-    config = small.CONFIG.with_settings(batch_size=7)
-    roomy = Capacity(train_rows=40, train_nodes=50, train_batches=32, table_blocks=2)
-    tight, padded = (
-        steps.train_epoch(*epoch(random_task(), config, capacity, 0.0)[1])
-        for capacity in (Capacity(), roomy)
-    )
+    config = QUIET.with_settings(replay_batch=3)
+    roomy = Shapes(rows=40, nodes=50, stream_rows=20, replay_parts=64, table=200)
+    tight, padded = (epoch(random_task(), config, each, stored=7)[1:] for each in (Shapes(), roomy))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), tight, padded)
 
 
-def test_the_training_walk_carries_the_same_states():
-    config = small.CONFIG.with_settings(
-        batch_size=7, filter_messages=False, dropout=0, feature_noise=0, state_dropout=0
+def test_the_parts_of_the_buffer_add_up_to_the_whole():
+    task = small.task_of([(0, 1, time) for time in range(21)], [0, 1, 2] * 4)  # three batches
+    task = small.task_of([(12, 13, time) for time in range(30, 51)], [0, 1, 2] * 5, before=task)
+    task = replace(task, fresh=np.arange(15))
+    whole, parts = (
+        epoch(task, QUIET.with_settings(replay_batch=rows), stored=9)[1] for rows in (0, 3)
     )
+    assert whole == pytest.approx(parts, rel=0.02) and whole != epoch(task, QUIET)[1]
+
+
+@pytest.mark.parametrize("every_end", [False, True])
+def test_the_training_walk_carries_the_same_states(every_end):
+    config = QUIET.with_settings(filter_messages=False, score_every_end=every_end)
     task = random_task()
-    model, arguments = epoch(task, config, Capacity(), 0.0)
+    model, loss, _ = epoch(task, config)
     oracle = Oracle(model, task.training.events, config)
     everything, losses = oracle.events, []
     for stop in range(7, len(everything) + 7, 7):
-        batch = []
+        batch = {}
         for u, v, t in everything[stop - 7 : stop]:
             for node in (u, v):
                 if model.history.label[node] >= 0:
                     oracle.events = everything
                     m = oracle.message(node, node, t, [e for e in oracle.past(node) if e[1] < t])
                     logits = oracle.head(node, oracle.update(node, m, m))[:3]
-                    batch.append(np.log(np.exp(logits).sum()) - logits[model.history.label[node]])
-        losses.append(np.mean(batch or [0]))
+                    place = len(batch) if every_end else node
+                    batch[place] = np.log(np.exp(logits).sum()) - logits[model.history.label[node]]
+        losses.append(np.mean([*batch.values()] or [0]))
         oracle.events, oracle.state = everything[:stop], np.zeros_like(oracle.state)
         oracle.walk()
-    assert float(steps.train_epoch(*arguments)[1]["loss"]) == pytest.approx(
-        np.mean(losses), abs=1e-3
-    )
+    assert loss == pytest.approx(np.mean(losses), abs=1e-3)
 
 
-def test_cosine():
-    angles = np.linspace(-20, 20, 10001, dtype=np.float32)
-    np.testing.assert_allclose(cosine(angles), np.cos(angles), atol=1e-5)
-    np.testing.assert_allclose(jax.vmap(jax.grad(cosine))(angles), -np.sin(angles), atol=1e-4)
+def test_the_public_stream_gives_the_same_states():
+    task = random_task()
+    _, model, _ = small.untrained(task, QUIET)
+    network, variables = model.network, {"params": model.params}
+    graph, apply = stream.start(network, task), jax.jit(network.apply)
+    for batch in stream.batches(network, task):
+        graph = stream.update(graph, batch, apply(variables, graph, batch))
+    ended = stream.finish(network, variables, task)
+    for events, state in ((task.training, graph.nodes.state), (task.stream, ended.state)):
+        oracle = Oracle(model, events.events, QUIET)
+        oracle.walk()
+        np.testing.assert_allclose(state, oracle.state, atol=2e-3)
+
+
+def test_a_gather_has_the_same_gradient_on_every_platform(monkeypatch):
+    table, index = np.arange(12.0, dtype="f4").reshape(4, 3), np.array([[3, 0], [3, 3]])
+    expected = jax.grad(lambda table: (table[index] ** 2).sum())(table)
+    for branch in ("cpu", "default"):
+        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, b=branch, **on: on[b](*x))
+        found = jax.grad(lambda table: (speed.rows(table, index) ** 2).sum())(table)
+        np.testing.assert_allclose(found, expected)
 
 
 def test_draws_are_uniform_and_independent():
     draws = [
-        np.asarray(noise.uniform(jax.random.key(seed), salt, (200, 100))).ravel()
+        np.asarray(speed.uniform(jax.random.key(seed), salt, (200, 100))).ravel()
         for seed, salt in ((0, 0), (0, 1), (1, 0))
     ]
     assert np.abs(np.histogram(draws[0], 10, (0, 1))[0] - 2000).max() < 150
     correlations = np.corrcoef([*draws, np.roll(draws[0], 1), np.roll(draws[0], 100)])
     assert np.abs(correlations - np.eye(5)).max() < 0.03
-
-
-@pytest.mark.parametrize("filtered", [False, True])
-@pytest.mark.parametrize("both_ends", [False, True])
-def test_windows_change_neither_loss_nor_gradient(filtered, both_ends):
-    config = small.CONFIG.with_settings(filter_messages=filtered, both_ends=both_ends)
-    rng = np.random.default_rng(0)
-    events = np.c_[rng.integers(0, 400, (900, 2)), np.arange(900)]
-    task = small.task_of(events, rng.integers(-1, 3, 400), held_out=range(20))
-    network, strategy, space, *rest = epoch(task, config, Capacity(), 0.0)[1]
-    train = space.work.train
-    assert max(train.stack.windows.learned, train.stack.windows.crossing) < train.stack.size.max()
-    whole = space.work._replace(train=train._replace(stack=train.stack._replace(windows=None)))
-    # At a rate of zero, Adam's moments hold every step's gradient.
-    jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-6),
-        steps.train_epoch(network, strategy, space, *rest),
-        steps.train_epoch(network, strategy, space._replace(work=whole), *rest),
-    )
-
-
-def test_a_table_too_large_for_its_projections_gives_the_same_states(monkeypatch):
-    task = random_task()
-    learner, model, _ = small.untrained(task)
-    expected = advanced(learner, model, task).state
-    monkeypatch.setattr(steps, "MOST_PROJECTIONS", 0)
-    monkeypatch.setattr(steps, "advance", compiled(static=1)(steps.advance.function))
-    np.testing.assert_allclose(advanced(learner, model, task).state, expected, atol=1e-5)
 
 
 def test_bfloat16_rounds_the_states_only_a_little():
@@ -225,16 +240,3 @@ def test_bfloat16_rounds_the_states_only_a_little():
         for on in (False, True)
     )
     assert 1e-5 < np.abs(exact - rounded).max() < 0.05
-
-
-def test_a_row_gets_the_same_draws_wherever_it_is_read():
-    key, chosen = jax.random.key(0), np.array([7, 2, 7])
-    whole = noise.uniform(key, 0, (9, 5))
-    np.testing.assert_array_equal(noise.uniform(key, 0, (3, 5), chosen), whole[chosen])
-
-
-def test_a_subclass_gets_no_windows_since_they_bypass_its_encode():
-    class Changed(OTGNet):
-        pass
-
-    assert OTGNet(small.CONFIG, 8).reach.gated and not Changed(small.CONFIG, 8).reach.gated

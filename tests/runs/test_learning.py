@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TRAIN
-from otgnet_jax.engine.fitting import Validation, fit
-from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.engine.fitting import Entrant, fit
+from otgnet_jax.graph.state import Nodes
 from otgnet_jax.registry import make_learner
 from tests import small
 
@@ -21,7 +21,7 @@ from tests import small
 def test_every_parameter_moves():
     config = small.CONFIG.with_settings(weight_decay=0)
     task, learner = next(small.tasks(small.graph())), make_learner(config)
-    before = learner.start(None, task, Capacity(class_blocks=2), learner.keys(task)[0])[0].params
+    before = learner.start(None, task, print).model.params
     after = otg.run(small.graph(), config.with_settings(tasks=1)).checkpoint.memory["params"]
     moved = jax.tree.map(lambda a, b: bool(np.abs(a - b).max() > 1e-4), before, after)
     assert [path for path, did in jax.tree.leaves_with_path(moved) if not did] == []
@@ -42,9 +42,9 @@ def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
     config = otg.Config(method="otgnet-no-triad", batch_size=200)
     last = otg.run(graph, config).checkpoint
     model = make_learner(config).snapshot(last.memory, last.history)
-    nodes = model.rows(np.flatnonzero(last.history.label >= 0))
+    nodes = Nodes.of(last.history, model.state, np.flatnonzero(last.history.label >= 0))
     network = model.network.bind({"params": model.params})
-    x = np.asarray(network.embed(network.project(nodes.features), nodes.state))
+    x = np.asarray(network.encode(network.project(nodes.features), nodes).x)
     z = np.asarray(network.bottleneck(x))
 
     def probe(estimator, inputs, targets):
@@ -62,14 +62,16 @@ def scripted_fit(right_answers, patience, losses=range(9)):
     records = []
 
     def train(trainee, *_):
-        return trainee._replace(params=trainee.params + 1), {"loss": 1.0}
+        return replace(trainee, values=trainee.values + 1)
 
     def validate(epoch):
-        return Validation(np.float32([10, right_answers[int(epoch)], losses[int(epoch)]]))
+        return np.float32([10, right_answers[int(epoch)], losses[int(epoch)]])
 
     config = small.CONFIG.with_settings(epochs=len(right_answers), patience=patience)
     config, key = config.with_settings(average_weights=False), jax.random.key(0)
-    return fit(np.float32(-1), train, validate, config, 0, key, [records.append]), len(records)
+    return fit([Entrant(np.float32(-1), key, config, records.append)], train, validate, (), 0), len(
+        records
+    )
 
 
 def test_early_stopping_returns_the_best_epoch():

@@ -4,10 +4,9 @@ import pytest
 from scipy.sparse import csr_array
 
 from otgnet_jax.config import Config
-from otgnet_jax.graph.capacity import Capacity
+from otgnet_jax.engine.static_snapshot import StaticSnapshot
 from otgnet_jax.graph.history import History
-from otgnet_jax.methods.static.learner import initial_params
-from otgnet_jax.methods.static.model import Model
+from otgnet_jax.learners.static import initial_params
 
 NODES, FEATURES, CLASSES = 30, 5, 3
 
@@ -34,8 +33,10 @@ def make_model(dense):
             class_task=np.zeros(CLASSES, np.int32),
         )
         network = backbone(Config(width=6, **settings), 8)
-        shapes = jax.eval_shape(lambda: initial_params(network, FEATURES, jax.random.key(0)))
+        shapes = jax.eval_shape(
+            lambda: initial_params.function(network, FEATURES, jax.random.key(0))
+        )
         params = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), shapes)
-        return Model(network, params, history, csr_array(graph), Capacity(static_nodes=32))
+        return StaticSnapshot(network, params, history, csr_array(graph))
 
     return make

@@ -6,7 +6,6 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import log_softmax, softmax
 
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.methods.static import GAT, GraphSAGE
 from otgnet_jax.models.neighbourhoods import draw_two_hops, neighbour_lists, whole_graph
 from otgnet_jax.models.static import GraphAttention
@@ -41,9 +40,8 @@ def dense_logits(model, dense):
 def test_scoring_equals_the_dense_network_whatever_the_padding(backbone, make_model, dense):
     model, nodes = make_model(backbone), np.array([7, 0, 1, 29])
     expected = dense_logits(model, dense)
-    model.capacity.update(static_graph_columns=64, some_first_targets=40, some_second_targets=8)
-    np.testing.assert_allclose(model.read(np.arange(30)).logits, expected, atol=1e-4)
-    logits = model.exact(nodes, model.history.label, "some").logits(model.network, model.params)
+    np.testing.assert_allclose(model.read(np.arange(30)).logits[:, :3], expected, atol=1e-4)
+    logits = model.exact(nodes, model.history.label).output(model.network, model.params).logits
     np.testing.assert_allclose(logits[:4, :3], expected[nodes], atol=1e-4)
 
 
@@ -52,12 +50,12 @@ def test_a_sample_with_room_for_every_neighbour_is_exact(backbone, make_model, d
     sparse = dense.copy()
     sparse[1] = sparse[:, 1] = 0
     model = make_model(backbone, sparse, neighbours=int(sparse.sum(1).max()))
-    graph, nodes = model.drawable(), np.arange(30)
+    graph, nodes = model.context, np.arange(30)
 
     @jax.jit
     def along(params, direction):
         def losses(params):
-            return graph.losses(model.network, params, nodes, jax.random.key(0), noisy=False)
+            return model.losses(model.network, params, graph, (nodes, nodes >= 0))
 
         return jax.jvp(losses, (params,), (direction,))
 
@@ -75,14 +73,16 @@ def test_zero_attention_vectors_give_the_mean(dense):
     rng = np.random.default_rng(0)
     table, kernel, zeros = rng.normal(size=(30, 4)), rng.normal(size=(4, 6)), np.zeros((2, 3))
     params = {"project": {"kernel": kernel}, "ask": zeros, "offer": zeros}
-    hood = whole_graph(csr_array(dense), Capacity())
+    hood = whole_graph(csr_array(dense))
     output = jax.jit(GraphAttention(2, 3).apply)({"params": params}, table, hood)
     closed = dense + np.eye(30)
-    np.testing.assert_allclose(output, closed @ table @ kernel / closed.sum(1)[:, None], atol=1e-5)
+    np.testing.assert_allclose(
+        output[:30], closed @ table @ kernel / closed.sum(1)[:, None], atol=1e-5
+    )
 
 
 def test_a_hubs_neighbours_are_drawn_evenly_and_without_repeats(dense):
-    lists, draws, degree = neighbour_lists(csr_array(dense), Capacity()), 4000, dense[1].sum()
+    lists, draws, degree = neighbour_lists(csr_array(dense)), 4000, dense[1].sum()
     draw = jax.jit(draw_two_hops, static_argnums=2)
     read, (_, sample) = draw(lists, np.ones(draws, np.int32), 5, jax.random.key(0))
     drawn = np.asarray(read)[draws : 6 * draws].reshape(5, draws)

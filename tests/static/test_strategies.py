@@ -10,13 +10,13 @@ from scipy.special import softmax
 
 from otgnet_jax.config import Config
 from otgnet_jax.engine.fitting import Rates, begin
-from otgnet_jax.graph.capacity import Capacity
-from otgnet_jax.methods.ewc import consolidate
-from otgnet_jax.methods.static import GAT, ExperienceReplay, GraphSAGE, TopologyPreserving, steps
+from otgnet_jax.learners.static import steps
+from otgnet_jax.methods import buffer
+from otgnet_jax.methods.ewc import consolidate, fisher
+from otgnet_jax.methods.static import GAT, ExperienceReplay, GraphSAGE, TopologyPreserving
 from otgnet_jax.methods.static import continual_gnn as continual
 from otgnet_jax.methods.static import topology_preserving as twp
-from otgnet_jax.methods.static.experience_replay import balance
-from otgnet_jax.methods.static.strategy import Group
+from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.neighbourhoods import whole_graph
 
 
@@ -46,18 +46,20 @@ def test_coverage_keeps_the_nodes_with_fewest_rivals_nearby(make_model):
 
 
 def test_the_smaller_set_gets_the_larger_weight():
-    groups = balance(np.arange(240), np.arange(240, 300))
-    epoch = steps.shuffle(list(groups), 128, Capacity(), np.random.default_rng(0))
-    for batch in epoch.nodes[: epoch.steps]:
-        assert epoch.weight[batch < 240].sum() == pytest.approx(0.2)
-        assert epoch.weight[batch >= 240].sum() == pytest.approx(0.8)
-    assert set(epoch.nodes.ravel()) == set(range(300))
-    assert [group.weight for group in balance(np.arange(240), np.arange(0))] == [1]
+    task = SimpleNamespace(history=SimpleNamespace(label=np.zeros(300)), fresh=np.arange(240))
+    stored = {"buffer": buffer.entries(np.arange(240, 300), 0, buffer.SINGLE)}
+    plan = ExperienceReplay(Config()).plan(stored, task)
+    draws = steps.shuffle(plan, 128, np.random.default_rng(0))
+    assert plan.constants == pytest.approx(0.2)
+    for draw in draws:
+        assert ((draw.nodes >= 240) == draw.replayed).all()
+        assert draw.scale * draw.targets[draw.replayed].sum() == pytest.approx(0.8)
+    assert set(np.concatenate([draw.nodes for draw in draws])) == set(range(300))
 
 
 def test_the_attention_gradient_matches_finite_differences(make_model, dense):
     model, rng = make_model(GAT), np.random.default_rng(0)
-    hood = whole_graph(model.graph, Capacity(static_graph_columns=64, static_graph_targets=32))
+    hood = whole_graph(model.graph)
     gradient = twp.attention_gradient(model.network, model.params, model.features(), hood)
     assert not any(np.any(x) for x in jax.tree.leaves([gradient["second"], gradient["head"]]))
 
@@ -80,17 +82,14 @@ def test_the_attention_gradient_matches_finite_differences(make_model, dense):
 
 def test_the_l1_term_changes_the_update(make_model):
     model, rates = make_model(GraphSAGE, neighbours=1), Rates(*np.float32([0.01, 0, 0]))
-    epoch = steps.shuffle([Group(np.arange(30))], 8, Capacity(), np.random.default_rng(0))
+    draws = steps.shuffle(Plan(np.arange(30)), 8, np.random.default_rng(0))
 
     def train(beta):
         strategy = TopologyPreserving(Config(twp_beta=beta))
-        inputs = (
-            model.drawable(),
-            strategy.init(model.params, 8),
-            epoch,
-            begin(True, model.params)[0],
-        )
-        trainee, _ = steps.train_epoch(model.network, strategy, *inputs, rates, jax.random.key(0))
+        fixed = model.context, strategy.init(model.params, 8), rates
+        trainee, _ = begin(("loss",), model.params, jax.random.key(0))
+        for draw in draws:
+            trainee = steps.train_step(model.network, strategy, trainee, draw, *fixed)
         return np.asarray(trainee.params["head"]["kernel"])
 
     assert np.abs(train(0.01) - train(0)).max() > 1e-3
@@ -104,22 +103,8 @@ def test_one_merged_anchor_pulls_as_every_tasks_own_would():
     memory = strategy.init(params, 8)
     for anchor, weight in zip(anchors, weights, strict=True):
         memory = consolidate(memory, weight, anchor)
-    pull = jax.jit(jax.grad(strategy.penalty))(params, None, memory)
+    pull = jax.jit(jax.grad(strategy.penalty))(params, memory)
     np.testing.assert_allclose(pull, 2 * (weights * (params - anchors)).sum(0), atol=1e-5)
-
-
-def test_detection_scores_equal_the_dense_product(make_model, dense):
-    model, old = make_model(GraphSAGE), dense.copy()
-    old[1, 5] = old[5, 1] = 0
-    delta = continual.change(model, csr_array(old))
-    assert np.flatnonzero(delta).tolist() == [1, 5]
-    mean = (dense + np.eye(30)) / (dense.sum(1, keepdims=True) + 1)
-    scores = continual.diffuse(model.graph, delta)
-    np.testing.assert_allclose(scores, mean @ mean @ delta, atol=1e-6)
-    detected = continual.detect(scores, model.history.label, 0.5)
-    assert len(detected) == (scores > 0).sum() // 2
-    assert scores[detected].min() >= np.delete(scores, detected).max()
-    assert not continual.change(model, model.graph).any()
 
 
 def test_the_reservoir_keeps_every_node_equally_often():
@@ -143,7 +128,7 @@ def test_rival_share_counts_labelled_neighbours_alone():
 def test_fisher_squares_each_nodes_gradient(make_model):
     model, nodes = make_model(GraphSAGE, np.eye(30)[::-1], neighbours=1), np.arange(30)
     logits, embedding, *_ = model.read(nodes)
-    error = softmax(logits, axis=1) - np.eye(3)[model.history.label]
-    fisher = continual.fisher(model, np.tile(nodes, 2), jax.random.key(0))
+    error = softmax(logits[:, :3], axis=1) - np.eye(3)[model.history.label]
+    found = fisher(model, np.tile(nodes, 3))
     expected = (embedding**2).T @ error**2 / 30
-    np.testing.assert_allclose(np.asarray(fisher["head"]["kernel"])[:, :3], expected, atol=1e-5)
+    np.testing.assert_allclose(np.asarray(found["head"]["kernel"])[:, :3], expected, atol=1e-5)

@@ -13,7 +13,7 @@ from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
 class Noisy(Learner):
     """Counts its neighbours' labels. The noise is least at a learning rate of 0.003."""
 
-    def learn(self, memory, task, capacity, record):
+    def learn(self, memory, task, record):
         step = f"{self.config.method} {self.config.seed} {task.index}"
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
         with Path("learned.log").open("a") as log:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from otgnet_jax.data.graph import NO_LABEL
-from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.history import Task
+from otgnet_jax.graph.padding import pad_rows
 from otgnet_jax.learners import closed_form
 from otgnet_jax.methods.learner import Memory
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from otgnet_jax.data.graph import NO_LABEL
-from otgnet_jax.graph.capacity import pad_rows
 from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.graph.padding import pad_rows
 
 GAP_EDGES = 2.0 ** np.arange(-12, 7)  # in time units; the first bin also holds ties
 GAP_BINS = len(GAP_EDGES) + 1

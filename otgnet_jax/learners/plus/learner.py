@@ -6,7 +6,6 @@ import numpy as np
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import NO_LABEL
-from otgnet_jax.graph.capacity import Capacity
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.learners import closed_form
 from otgnet_jax.learners.plus import content, counts, novelty
@@ -17,10 +16,10 @@ from otgnet_jax.methods import buffer
 from otgnet_jax.methods.learner import (
     Learned,
     Learner,
+    Logits,
     Memory,
     Method,
     Recorder,
-    Scores,
     host_rng,
 )
 
@@ -49,12 +48,10 @@ class PlusLearner(Learner):
         super().__init__(method, config)
         self.parts: Parts = method.strategy
 
-    def learn(
-        self, memory: Memory | None, task: Task, capacity: Capacity, record: Recorder
-    ) -> Learned:
+    def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         history, classes = task.history, len(task.history.class_task)
         start_rng, sample_rng, buffer_rng = map(host_rng, self.keys(task))
-        memory = self.advance(memory or self._start(history, start_rng), task, capacity)
+        memory = self.advance(memory or self._start(history, start_rng), task)
         memory["content"], factor = content.learn(memory["content"], task)
         memory["tables"] = {
             "labels": counts.class_table(history.label_counts, history.label, classes),
@@ -65,7 +62,7 @@ class PlusLearner(Learner):
         notes = {key: memory[key].astype(float).round(3).tolist() for key in ("weights", "rounds")}
         return Learned(memory, notes)
 
-    def advance(self, memory: Memory, task: Task, capacity: Capacity) -> Memory:
+    def advance(self, memory: Memory, task: Task) -> Memory:
         nodes, unit = len(task.history.label), task.history.time_unit
         gaps = {
             view: counts.add_gaps(memory["gaps"][view], index.events, nodes, unit)
@@ -73,7 +70,7 @@ class PlusLearner(Learner):
         }
         return memory | {"gaps": gaps}
 
-    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Scores:
+    def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Logits:
         members = np.union1d(np.flatnonzero(history.label == NO_LABEL), nodes)
         direct, distance = self._direct(memory, history, members)
         messages, logits = Messages(history, members, memory["tables"]["labels"]), direct
@@ -82,7 +79,7 @@ class PlusLearner(Learner):
         rows = np.searchsorted(members, nodes)
         signs = novelty.signs(logits[rows], distance[rows], history.label_counts[nodes])
         logits = logits[rows] + self._balance(memory, history)
-        return Scores(logits, logits, novelty.unknown(memory["known"], signs))
+        return Logits(logits, logits, novelty.unknown(memory["known"], signs))
 
     def buffer(self, memory: Memory) -> Memory:
         return memory["buffer"]

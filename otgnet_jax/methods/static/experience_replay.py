@@ -1,31 +1,38 @@
 """ER-GNN (Zhou and Cao, 2021): replay of typical nodes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
-from scipy.sparse import csr_array
+from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
-from otgnet_jax.methods.static.model import Model
-from otgnet_jax.methods.static.strategy import Group, Plan, StaticStrategy
+from otgnet_jax.methods.strategy import Plan, Step, Strategy
 
 PAIRS_AT_ONCE = 2**22
 
 
-class ExperienceReplay(StaticStrategy):
+@dataclass(frozen=True)
+class ExperienceReplay(Strategy):
     def init(self, params: Any, classes: int) -> Memory:
         return {"buffer": buffer.empty()}
 
-    def plan(
-        self, memory: Memory, model: Model, old_graph: csr_array, task: Task, key: PRNGKeyArray
-    ) -> Plan:
-        stored = buffer.without_contradicted(memory["buffer"], task.history.label)
-        return Plan(balance(task.fresh, stored["nodes"][:, 0]))
+    def plan(self, memory: Memory, task: Task) -> Plan:
+        """Each set is weighted by the other's share of the nodes, so the smaller counts more."""
+        stored = buffer.without_contradicted(memory["buffer"], task.history.label)["nodes"][:, 0]
+        share = len(stored) / (len(stored) + len(task.fresh)) if len(stored) else 1
+        weights = np.full(len(stored), (1 - share) / max(len(stored), 1))
+        return Plan(task.fresh, stored, weights, np.float32(share))
 
-    def end_task(self, memory: Memory, model: Model, task: Task, key: PRNGKeyArray) -> Learned:
+    def batch_loss(self, step: Step, constants: Any) -> Array:
+        return constants * super().batch_loss(step, constants)
+
+    def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array:
+        return self.class_loss(step) @ targets
+
+    def end_task(self, memory: Memory, model: Any, task: Task, key: PRNGKeyArray) -> Learned:
         history = task.history
         features, labels = model.features()[task.fresh], history.label[task.fresh]
         if self.config.er_selection == "mean":
@@ -39,14 +46,6 @@ class ExperienceReplay(StaticStrategy):
         best = order[buffer.best_per_group(labels[order], score[order], free)]
         chosen = buffer.entries(task.fresh[best], labels[best], buffer.SINGLE, score[best])
         return Learned({"buffer": buffer.join(stored, chosen)}, {})
-
-
-def balance(fresh: np.ndarray, stored: np.ndarray) -> tuple[Group, ...]:
-    """Each set is weighted by the other's share of the nodes, so the smaller counts for more."""
-    if not len(stored):
-        return (Group(fresh),)
-    share = len(stored) / (len(stored) + len(fresh))
-    return Group(fresh, share), Group(stored, 1 - share)
 
 
 def distance_to_class_mean(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
