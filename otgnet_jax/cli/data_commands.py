@@ -73,6 +73,17 @@ def build(
     text_width: Annotated[
         int | None, Option(help="Width of the hashed text features.", show_default="512")
     ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="A Hugging Face model or a folder, to embed the texts with."),
+    ] = None,
+    features: Annotated[
+        Path | None, Option(help="Embeddings by item id: a table, or an .npz of ids and rows.")
+    ] = None,
+    feature_column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A column of numbers or categories in ITEMS; may be repeated."),
+    ] = None,
     user_column: Annotated[str, Option(rich_help_panel=_COLUMNS)] = "user",
     item_column: Annotated[str, Option(rich_help_panel=_COLUMNS)] = "item",
     time_column: Annotated[str, Option(rich_help_panel=_COLUMNS)] = "time",
@@ -108,6 +119,9 @@ def build(
         window=window,
         glove=glove,
         text_width=text_width,
+        encoder=encoder,
+        features=features,
+        feature_columns=feature_column or (),
         user_column=user_column,
         item_column=item_column,
         time_column=time_column,
@@ -134,4 +148,4 @@ def build(
     ):
         if count:
             echo(f"{what}: {count:,}.", err=True)
-    echo(f"Features: {summary.feature_recipe or 'none, for want of a text column'}.", err=True)
+    echo(f"Features: {summary.feature_recipe or 'none'}.", err=True)

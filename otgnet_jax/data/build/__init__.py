@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,17 @@ from otgnet_jax.data.build.delivery import (
     warn_of_a_crowd,
     with_log_items,
 )
+from otgnet_jax.data.build.embeddings import read_embeddings
+from otgnet_jax.data.build.features import (
+    Content,
+    choose_encoder,
+    choose_layout,
+    refuse_lacking,
+    wanted_columns,
+)
 from otgnet_jax.data.build.links import link_items
-from otgnet_jax.data.build.settings import Settings, choose_encoder, choose_settings, read_settings
-from otgnet_jax.data.build.text import Encoder, HashedText, encode
+from otgnet_jax.data.build.settings import Settings, choose_settings, read_settings
+from otgnet_jax.data.build.text import hashed_width
 from otgnet_jax.data.codes import NO_LABEL, UNASSIGNED, UNLABELLED
 from otgnet_jax.data.folder import node_columns, read_recipe, write_edges, write_recipe
 from otgnet_jax.data.graph import Removals
@@ -29,7 +37,7 @@ from otgnet_jax.data.ledger import Ledger, read_ledger
 from otgnet_jax.data.nodes import NodeTable
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
-from otgnet_jax.tables.columns import find, text_array
+from otgnet_jax.tables.columns import find
 from otgnet_jax.tables.files import check_unused, staged
 from otgnet_jax.tables.limits import check_feature_size
 from otgnet_jax.tables.times import Times
@@ -59,6 +67,9 @@ def build(
     window: str | float | None = None,
     glove: str | Path | None = None,
     text_width: int | None = None,
+    encoder: str | Path | None = None,
+    features: Any = None,
+    feature_columns: Sequence[str] = (),
     user_column: str = "user",
     item_column: str = "item",
     time_column: str = "time",
@@ -72,28 +83,34 @@ def build(
 ) -> BuildSummary:
     """Links each touched item to the last `links` others of the same user, within `window`.
 
-    `events` and `items` are files or data frames. With `previous`, the folder of the last build,
-    its settings and facts carry over, and the graph in `out` holds only what has changed.
+    `events`, `items` and `features` are files or data frames. With `previous`, the folder of the
+    last build, its settings and facts carry over,
+    and the graph in `out` holds only what has changed.
     """
     check_unused(Path(out))
     if links is not None and links < 1:
         raise InputError(f"--links must be at least 1, not {links}.")
     recipe = {} if previous is None else read_recipe(Path(previous))
-    inherited, past = None, Ledger.empty()
+    inherited, layout, past = None, None, Ledger.empty()
     if previous is not None:
         inherited = read_settings(Path(previous), recipe)
-        past = read_ledger(Path(previous), recipe, inherited.stored_width)
-    given = read_items(items, item_column, label_column, text_columns, past, progress)
-    encoder = choose_encoder(given, past, inherited, glove, text_width)
+        layout = inherited.layout
+        past = read_ledger(Path(previous), recipe, sum(layout.stored_widths))
+    columns = wanted_columns(feature_columns, layout)
+    given = read_items(items, item_column, label_column, text_columns, columns, past, progress)
     log = read_log(events, user_column, item_column, time_column, progress)
     if inherited is None:
         refuse_no_rows(given.table)
         refuse_no_rows(log.rows)
     else:
         refuse_other_clock(log, past, inherited.dated)
-    settings = choose_settings(log.times.dated, inherited, links, window, encoder)
-    if previous is None:
-        past = Ledger.empty(settings.stored_width)
+    embeddings = None if features is None else read_embeddings(features, item_column)
+    coder = choose_encoder(given.texts is not None, layout, glove, text_width, encoder, progress)
+    layout = choose_layout(layout, coder, embeddings, columns, given)
+    content = Content(layout, coder, embeddings, given)
+    refuse_lacking(content, past)
+    settings = choose_settings(log.times.dated, inherited, links, window, layout)
+    past = past if inherited else Ledger.empty(sum(layout.stored_widths))
 
     nodes, touches = with_log_items(given, log, past)
     item_keys = changes.keys(nodes.ids.to_pylist())
@@ -107,14 +124,11 @@ def build(
         removed_keys(remove_labels, "--remove-label", item_keys),
     )
     warn_of_a_crowd(log, removals.users)
+    gone, unlabelled = np.isin(item_keys, removals.items), np.isin(item_keys, removals.labels)
     before = past.with_ids(nodes.ids)
-    now, relabelled, edited = _delivered(past.with_ids(nodes.ids), nodes, given, encoder)
-    unlabelled = np.isin(item_keys, removals.labels)
-    now.label[unlabelled], now.split[unlabelled] = "", UNASSIGNED
-    gone = np.isin(item_keys, removals.items)
     touches = changes.joined_touches(before.touches, touches)
     touches = touches.take(~(gone[touches.item] | np.isin(touches.user, removals.users)))
-    now = replace(now, touches=touches, removals=removals)
+    now = replace(before, label=before.label.copy(), touches=touches, removals=removals)
 
     linked, earlier = (
         link_items(each.touches, settings.window, settings.links) for each in (now, before)
@@ -126,20 +140,23 @@ def build(
     is_new = changes.find_events(linked, earlier) < 0
     src, dst, time = (column[is_new] for column in linked)
     known = find(nodes.ids, past.ids) >= 0
+    width = hashed_width(layout.text) + now.features.shape[1]
+    check_feature_size(given.table.source, len(nodes.ids), width)
+    relabelled, edited = _enter_labels(now, nodes, unlabelled), content.enter(now, nodes, gone)
     written = np.setdiff1d(np.r_[np.flatnonzero(~known), relabelled, edited], np.flatnonzero(gone))
-    check_feature_size(given.table.source, len(written), settings.width)
     with staged(Path(out)) as draft:
         write_edges(draft, nodes.ids, src, dst, Times(time, settings.dated))
         _write_nodes(draft, nodes, given, written, unlabelled)
-        if encoder is not None:
-            np.save(draft / "features.npy", _features(now, written, encoder))
+        if width:
+            np.save(draft / "features.npy", content.features(now, written))
         (now.with_ids(nodes.ids.filter(~gone)) if gone.any() else now).write(draft)
         write_recipe(
             draft,
             id=_build_id(recipe.get("id", ""), draft / "nodes.csv", now, written, settings),
             parent=recipe.get("id"),
             parent_name=None if previous is None else Path(previous).resolve().name,
-            **vars(settings),
+            features=layout.recipe,
+            **asdict(settings),
         )
     kept = ~(gone[before.touches.item] | np.isin(before.touches.user, removals.users))
     return BuildSummary(
@@ -152,33 +169,20 @@ def build(
         unlisted_items=int((~known & ~gone & (nodes.position < 0)).sum()),
         changed_labels=int((now.label != before.label)[known].sum()),
         edited_items=int(known[edited].sum()),
-        feature_recipe=settings.features,
+        feature_recipe=layout.recipe,
     )
 
 
-def _delivered(
-    ledger: Ledger, nodes: NodeTable, given: Items, encoder: Encoder | None
-) -> tuple[Ledger, np.ndarray, np.ndarray]:
-    """Enters the item table in place. Gives the items whose label, and whose content, changed."""
-    rows = np.flatnonzero(nodes.position >= 0)
-    labels = np.array([*nodes.class_names, ""], object)[nodes.labels[rows]]
-    marks = np.where(labels == "", UNASSIGNED, nodes.split[rows])
-    relabelled = np.union1d(
+def _enter_labels(ledger: Ledger, nodes: NodeTable, removed: np.ndarray) -> np.ndarray:
+    """Writes them into the ledger, and gives the items whose label or split the table changed."""
+    rows = np.flatnonzero(nodes.labels != NO_LABEL)
+    labels = np.array(nodes.class_names, object)[nodes.labels[rows]]
+    changed = np.union1d(
         changes.overwrite(ledger.label, rows, labels, blank=""),
-        changes.overwrite(ledger.split, rows, marks, blank=UNASSIGNED),
+        changes.overwrite(ledger.split, rows, nodes.split[rows], blank=UNASSIGNED),
     )
-    edited = rows[:0]
-    if given.texts is not None:
-        edited = changes.overwrite(ledger.text, rows, given.texts[nodes.position[rows]], blank="")
-    if encoder is not None and not isinstance(encoder, HashedText):
-        ledger.features[edited] = encode(encoder, text_array(ledger.text[edited]))
-    return ledger, relabelled, edited
-
-
-def _features(ledger: Ledger, rows: np.ndarray, encoder: Encoder) -> np.ndarray:
-    if isinstance(encoder, HashedText):
-        return encode(encoder, text_array(ledger.text[rows]))
-    return ledger.features[rows]
+    ledger.label[removed], ledger.split[removed] = "", UNASSIGNED
+    return changed
 
 
 def _write_nodes(
@@ -196,7 +200,9 @@ def _build_id(
     parent: str, nodes_file: Path, ledger: Ledger, written: np.ndarray, settings: Settings
 ) -> str:
     """From the content, so that building a month again from the same files keeps the chain."""
-    digest = hashlib.sha256(f"{parent}{settings}".encode() + nodes_file.read_bytes())
+    digest = hashlib.sha256(
+        f"{parent} {settings.links} {settings.window}".encode() + nodes_file.read_bytes()
+    )
     digest.update("\0".join(ledger.text[written]).encode())
     for array in (*ledger.touches, *ledger.removals, ledger.features[written].ravel()):
         digest.update(array.data)

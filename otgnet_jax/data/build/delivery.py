@@ -1,6 +1,6 @@
 """Reading and checking one build's item table, log and removals."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import compress
 from os import PathLike
@@ -20,7 +20,7 @@ from otgnet_jax.data.nodes import NodeTable, read_nodes, refuse_conflicts, refus
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError, warn
 from otgnet_jax.tables.columns import find, literal, matches, sorted_codes, to_numpy
-from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.table import Table, column_key
 from otgnet_jax.tables.times import Times, read_times
 
 # What exports write where nobody was logged in. Na and Nan are also names, so their case counts.
@@ -45,29 +45,41 @@ class LogTable(NamedTuple):
 
 
 def read_items(
-    source: Any, item: str, label: str, text: Sequence[str], past: Ledger, progress: bool
+    source: Any,
+    item: str,
+    label: str,
+    text: Sequence[str],
+    columns: Collection[str],
+    past: Ledger,
+    progress: bool,
 ) -> Items:
+    """`columns` are those to make features from."""
     text = as_list(text)
-    optional = ["task", "split"] if text else ["task", "split", "text"]
-    table = read_any("items", source, [item, label, *text], optional, progress)
+    if column_key(label) in columns:
+        raise InputError(f"--feature-column {label}: a label cannot be its own feature.")
+    optional = ["task", "split", *columns] + ["text"] * (not text)
+    required = [item, label, *text, *(() if len(past.ids) else columns)]
+    table = read_any("items", source, required, optional, progress)
+    table.warn_unused("--text-column and --feature-column take them in.")
     parts = [table.spelling(name) for name in text or ["text"] if name in table]
     table = _renamed(table, item=item, label=label)
     nodes = read_nodes(table, "item")
     if pair := changes.respelt(nodes.class_names, set(past.label)):
         cause = f"differs from the earlier {pair[1]!r} only in letter case or spacing."
         table.refuse(to_numpy(table.text("label")) == pair[0], "label", cause)
-    if not parts:
-        return Items(table, nodes, None)
-    texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, literal(" ")))
+    if parts:
+        joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, literal(" ")))
+        table = replace(table, columns={**table.columns, "text": joined})
     if len(nodes.ids) < len(table):
         first = nodes.position[find(table.ids("item"), nodes.ids)]
-        with_text = replace(table, columns={**table.columns, "text": texts})
-        refuse_conflicts(with_text, "item", "text", sorted_codes(texts)[1], first)
-    return Items(table, nodes, to_numpy(texts))
+        for name in ("text", *columns):
+            refuse_conflicts(table, "item", name, sorted_codes(table.text(name))[1], first)
+    return Items(table, nodes, to_numpy(joined) if parts else None)
 
 
 def read_log(source: Any, user: str, item: str, time: str, progress: bool) -> LogTable:
     rows = read_any("events", source, [user, item, time], [], progress)
+    rows.warn_unused()
     rows = _renamed(rows, user=user, item=item, time=time)
     names = rows.text("user").dictionary_encode()
     by_user = ~matches(names.dictionary, _NOBODY)[to_numpy(names.indices)]
@@ -130,13 +142,12 @@ def removed_keys(
     return np.union1d(found, earlier)
 
 
-def read_any(name: str, given: Any, required: list[str], optional: list[str], bar: bool) -> Table:
+def read_any(
+    name: str, given: Any, required: list[str], optional: Sequence[str] = (), bar: bool = False
+) -> Table:
     if isinstance(given, str | PathLike):
-        table = read_table(Path(given), required, optional, progress=bar)
-    else:
-        table = frame_table(name, given, required, optional)
-    table.warn_unused()
-    return table
+        return read_table(Path(given), required, optional, progress=bar)
+    return frame_table(name, given, required, optional)
 
 
 def as_list(names: Any) -> list[str]:
