@@ -36,7 +36,7 @@ def run_workers(module, count, *arguments):
     return [json.loads(output.splitlines()[-1]) for output in outputs]
 
 
-def join():
+def join(**options):
     """A worker's first call. Gives its number, the count of processes and its own arguments."""
     process, processes, address = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     jax.config.update("jax_num_cpu_devices", 4 // processes)
@@ -51,5 +51,6 @@ def join():
             process,
             coordinator_bind_address=address,
             initialization_timeout=120,
+            **options,
         )
     return process, processes, sys.argv[4:]

@@ -25,7 +25,7 @@ from otgnet_jax.runs.continuation import continue_with, later_graph, with_delive
 from otgnet_jax.runs.folder import SEED_PREFIX, Folder, refuse_occupied_seeds
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period, next_task
-from otgnet_jax.runs.machine import refuse_oversized
+from otgnet_jax.runs.machine import ending_together, refuse_oversized
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.progress import OnEpoch, skipped_note
 from otgnet_jax.runs.result import Result
@@ -83,7 +83,8 @@ def run_seeds(
             refuse_occupied_seeds(Path(out), names, resume)
         yield from (None if out is None else Path(out, name) for name in names)
 
-    return run_together(graph, own, outs(), resume, progress, on_epoch) if own else []
+    with ending_together():
+        return run_together(graph, own, outs(), resume, progress, on_epoch) if own else []
 
 
 def update(
@@ -182,7 +183,14 @@ def run_together(
             session = stack.enter_context(
                 open_session(own, source, folder, resume, progress, on_epoch, bar=not sessions)
             )
-            if (learned := len(session.log)) > tasks:
+            learned = len(session.log)
+            classes = (schedule.class_task < learned).sum()
+            if session.last and len(session.last.catalogue.class_task) != classes:
+                raise InputError(
+                    f"{session.folder}: has learned other tasks than these. If an earlier version "
+                    "made it, add --classes-per-task 3, which was the default"
+                )
+            if learned > tasks:
                 raise InputError(
                     f"{session.folder}: has learned {learned} tasks, more than --tasks {tasks}"
                 )

@@ -81,7 +81,8 @@ def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -
     if found.source["hash"] != source["hash"]:
         raise InputError(f"{folder / CHECKPOINT}: was made from other data")
     for name, stored in found.config.to_dict().items():
-        if name != "tasks" and stored != getattr(config, name):
+        old_default = (name, stored, config.classes_per_task) == ("classes_per_task", None, 3)
+        if name != "tasks" and not old_default and stored != getattr(config, name):
             raise InputError(
                 f"{folder / CHECKPOINT}: was made with {name} = {stored!r}, "
                 f"not {getattr(config, name)!r}"

@@ -6,6 +6,7 @@ two months' built folders, and two runs on January.
 """
 
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 
 import otgnet_jax as otg
 from otgnet_jax.runs import checkpoint
+from tests import small
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SHOP = FIXTURES / "format-1-shop"
@@ -89,3 +91,14 @@ def test_stored_folders_and_runs_go_on_together(method, tmp_path):
     assert accuracy(again.predictions) > 0.7
     assert sorted(facts.texts) == sorted(items.text)
     assert len(facts.touches.time) == len(pd.read_csv(SHOP / "log.csv").drop_duplicates())
+
+
+def test_a_run_on_format_1s_default_tasks_resumes_only_with_those(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "run")
+    config = checkpoint.load(folder).config
+    with pytest.raises(otg.InputError, match="add --classes-per-task 3"):
+        otg.run(small.graph(), config, out=folder, resume=True)
+    result = otg.run(
+        small.graph(), config.with_settings(classes_per_task=3), out=folder, resume=True
+    )
+    assert len(result.class_incremental.matrix) == 2
