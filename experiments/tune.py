@@ -18,18 +18,23 @@ def tune(
     grid: Annotated[
         list[str] | None, Option(metavar="NAME=V1,V2", help="One more axis of the grid.")
     ] = None,
+    score: shared.Score = None,
+    new_splits: shared.NewSplits = False,
     *,
     training: options.Training,
     plugins: options.Plugins = None,
     device: options.Device = None,
     workers: shared.Workers,
 ) -> None:
-    """Try one grid on every method, and choose by class-incremental AP on validation nodes."""
+    """Try one grid on every method, and choose by AP on validation nodes."""
     from experiments.tables import launch, tuning
     from experiments.tables.formats import write_text
     from experiments.tables.planning import Planner
 
+    data, methods = shared.sort_words(data, methods)
+    planner = Planner(data, out, plugins, device, shared.SeedOptions(new_splits=new_splits))
     base = training.config()
+    score = shared.chosen_score(score, base)
     _, factors = shared.parse_values(f"rates={rates}")
     if not all(type(factor) in (int, float) and factor > 0 for factor in factors):
         raise InputError(f"--rates takes numbers above zero, such as 0.3,1,3, not {rates!r}")
@@ -37,8 +42,6 @@ def tune(
     if "learning_rate" in axes:
         raise InputError("--grid cannot vary learning_rate: use --rates")
     shared.refuse_shared(list(axes))
-    data, methods = shared.sort_words(data, methods)
-    planner = Planner(data, out, plugins, device)
     trials = {
         method: tuning.plan(planner, base.with_settings(method=method), seeds, factors, axes)
         for method in planner.methods(methods)
@@ -48,7 +51,7 @@ def tune(
     runs = [run for points in trials.values() for trial in points for run in trial.runs]
     failures = launch.finish(runs, out, workers)
 
-    table, chosen = tuning.choose(trials, base)
+    table, chosen = tuning.choose(trials, base, score)
     table.write(out)
     write_text(out / "tuned.toml", chosen)
     print(table.markdown())

@@ -63,8 +63,12 @@ METHODS: dict[str, Method] = {
     "twc-gat": Method(GAT, TopologyPreserving, "static GAT with TWP", 1.5e-3, StaticLearner),
     "continual-gnn": Method(GraphSAGE, ContinualGNN, "static GraphSAGE", 5e-3, StaticLearner),
     "derpp": Method(OTGNet, DERPP, "OTGNet's network with DER++", 3e-3),
-    "ridge": Method(None, None, "closed form on propagated features", learner=RidgeLearner),
-    "joint": Method(OTGNet, Strategy, "trained on all tasks at once", 9e-3, JointLearner),
+    "ridge": Method(
+        None, None, "closed form on propagated features", learner=RidgeLearner, over_budget=True
+    ),
+    "joint": Method(
+        OTGNet, Strategy, "trained on all tasks at once", 9e-3, JointLearner, over_budget=True
+    ),
 }
 BUILT_IN = frozenset(METHODS)
 _READERS: dict[type, str] = {

@@ -6,15 +6,16 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from experiments.tables.accuracy import changes_note
 from experiments.tables.formats import ResultTable
-from experiments.tables.paper import CLAIMS, OTGNET
-from experiments.tables.rows import SCORE_NAMES, MethodRow, spread
+from experiments.tables.paper import CLAIMS, OTGNET, printed
+from experiments.tables.rows import SCORE_NAMES, MethodRow, head_name, spread
 
 LEVEL = 0.95
 
 
-def claim_table(rows: Sequence[MethodRow], head: str) -> ResultTable:
-    body = [
+def claim_table(rows: Sequence[MethodRow]) -> ResultTable:
+    body: list[dict[Any, Any]] = [
         {"Data": ours.data, "Claim": claim, "Score": name, **compared}
         for ours in rows
         if ours.method == OTGNET
@@ -22,12 +23,15 @@ def claim_table(rows: Sequence[MethodRow], head: str) -> ResultTable:
         for score, name in SCORE_NAMES.items()
         if (compared := _compare(ours, rows, methods, score))
     ]
+    head = head_name(rows[0].per_task_heads)
+    covers = "seeds and splits" if rows[0].new_splits else "seeds only: all runs share one split"
     caption = (
         f"OTGNet's AP minus the other method's, paired by seed, with {head}: mean ± standard "
         f"deviation. A claim holds if the {LEVEL:.0%} t-interval of the mean lies above zero, and "
-        "fails if it lies below. The interval covers seeds only: all runs share one split."
+        f"fails if it lies below. The interval covers {covers}. {changes_note(rows)}"
     )
-    return ResultTable("claims", "The paper's claims", caption, body)
+    shown = [{name: cell for name, cell in row.items() if name != "Per seed"} for row in body]
+    return ResultTable("claims", "The paper's claims", caption, shown, records=body)
 
 
 def interval(differences: Sequence[float]) -> tuple[float, float] | None:
@@ -50,7 +54,9 @@ def _compare(
     """Against the strongest of `methods`. To hold, the claim must hold against each of them."""
     own = ours.by_seed(score)
     paired = {
-        row.method: [own[seed] - ap for seed, ap in row.by_seed(score).items() if seed in own]
+        printed(row.method): [
+            own[seed] - ap for seed, ap in row.by_seed(score).items() if seed in own
+        ]
         for row in rows
         if row.data == ours.data and row.method in methods
     }
@@ -62,10 +68,13 @@ def _compare(
     overall = min(verdicts, key=("fails", "needs more seeds", "not settled", "holds").index)
     if len(methods) > 1:
         strongest += f" (the best of {len(paired)})"
-        overall += f" (beats {verdicts.count('holds')}, loses to {verdicts.count('fails')})"
+        overall += (
+            f": OTGNet is ahead of {verdicts.count('holds')} and behind {verdicts.count('fails')}"
+        )
     return {
         "Against": strongest,
         "Difference": spread(differences),
+        "Seeds": len(differences),
         "Per seed": " ".join(f"{difference:+.2f}" for difference in differences),
         "Interval": bounds and "{:+.2f} to {:+.2f}".format(*bounds),
         "Verdict": overall,

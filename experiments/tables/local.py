@@ -2,10 +2,13 @@
 
 import multiprocessing
 import os
+import shutil
+import subprocess
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
+from itertools import pairwise
 
 from pebble import ProcessExpired, ProcessPool
 
@@ -21,7 +24,7 @@ def run_locally(jobs: Sequence[Job], workers: int, ended: Callable[[Run], None])
     """Takes the jobs in order, and calls `ended` after each run, whether it failed or not."""
     queue = deque(jobs)
     with ExitStack() as stack:
-        shares = core_shares(min(workers, len(jobs)))
+        shares = machine_shares(min(workers, len(jobs)))
         free = [stack.enter_context(closing(_work(queue, share, ended))) for share in shares]
         running: dict[Future, Iterator[Future]] = {}
         while running := running | {
@@ -31,34 +34,57 @@ def run_locally(jobs: Sequence[Job], workers: int, ended: Callable[[Run], None])
 
 
 def _work(
-    queue: deque[Job], cores: list[int] | None, ended: Callable[[Run], None]
+    queue: deque[Job], share: worker.Share, ended: Callable[[Run], None]
 ) -> Generator[Future, None, None]:
-    """One worker's share of the queue. Yields each run that it starts, and goes on once it ends."""
+    """One worker's share of the queue. Yields what it starts, and goes on once that ends."""
     while queue:
         plugins = queue[0][0].plugins  # a plug-in may change any code, so it gets its own process
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
-        pool = ProcessPool(1, MOST_RUNS, worker.start, [cores], context)
+        pool = ProcessPool(1, MOST_RUNS, worker.start, [share], context)
         try:
             while queue and queue[0][0].plugins == plugins:
-                for run in queue.popleft():
-                    yield (future := pool.schedule(worker.perform, [run]))
+                left, may_stack = queue.popleft(), True
+                while left:
+                    yield (future := pool.schedule(worker.perform_next, [left, may_stack]))
                     try:
-                        future.result()
+                        done = future.result()
                     except ProcessExpired:
-                        run.fail("its process died, perhaps for want of memory")
-                    ended(run)
+                        done, may_stack = left[:1], False  # a stack may be what was too large
+                        if not left[0].finished:
+                            left[0].fail("its process died, perhaps for want of memory")
+                    left = [run for run in left if run not in done]
+                    for run in done:
+                        ended(run)
         finally:  # safe at any moment: a run goes on from its last checkpoint
             pool.stop()
             pool.join()
 
 
-def core_shares(workers: int) -> list[list[int] | None]:
-    """Neighbouring cores for each worker. With more workers than cores, some share one."""
-    if workers == 1:
-        return [None]
+def machine_shares(workers: int) -> list[worker.Share]:
+    """Neighbouring cores and GPUs for each worker. Where there are too few, some share one."""
+    if workers <= 1:
+        return [worker.Share()] * workers
     if hasattr(os, "sched_getaffinity"):
         cores = sorted(os.sched_getaffinity(0))
     else:
         cores = list(range(os.cpu_count() or 1))
-    bounds = [(i * len(cores) // workers, (i + 1) * len(cores) // workers) for i in range(workers)]
-    return [cores[start : max(stop, start + 1)] for start, stop in bounds]
+    gpus = _divided(_visible_gpus(), workers)
+    return [
+        worker.Share(own_cores, own_gpus, shares_gpu=not own_gpus or gpus.count(own_gpus) > 1)
+        for own_cores, own_gpus in zip(_divided(cores, workers), gpus, strict=True)
+    ]
+
+
+def _divided(items: list, parts: int) -> list[list]:
+    bounds = [i * len(items) // parts for i in range(parts + 1)]
+    return [items[start : max(stop, start + 1)] for start, stop in pairwise(bounds)]
+
+
+def _visible_gpus() -> list[str]:
+    """Found without JAX, which would reserve their memory for this process."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        answer = subprocess.run(query, capture_output=True, text=True)
+        listed = "" if answer.returncode else answer.stdout
+    return (listed or "").replace(",", " ").split()

@@ -1,5 +1,6 @@
 """What the command lines of `tables` and `tune` share."""
 
+import re
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,40 @@ Data = Annotated[
 ]
 Out = Annotated[Path, Option(help="A new folder, or that of an earlier table or tuning.")]
 Seeds = Annotated[int, Option(min=1, help="Runs for each row, with seeds 0, 1 and so on.")]
+NewSplits = Annotated[bool, Option("--new-splits", help="Seed n also draws split number n.")]
 Methods = Annotated[list[str] | None, Option(metavar="NAME,NAME", help="[default: all]")]
+Tuned = Annotated[
+    Path | None, Option(help="Settings per method, as `experiments.tune` writes them.")
+]
+Score = Annotated[
+    str | None,
+    Option(
+        metavar="class|task", help="[default: task-incremental with a head per task, else class]"
+    ),
+]
 
 _PAPER_NAMES = {"m": "triads", "k": "candidates", "γ": "gamma", "ρ": "rho", "β": "beta"}
+
+
+@dataclass(frozen=True)
+class SeedOptions:
+    """How often each row runs."""
+
+    seeds: Seeds = 3
+    seeds_for: Annotated[
+        list[str] | None,
+        Option(metavar="[DATA:]NAME,NAME=N", help="Another number of seeds for these methods."),
+    ] = None
+    new_splits: NewSplits = False
+
+    def rules(self) -> list[tuple[str, str, int]]:
+        """The graph (empty for all), the method and its seeds. Of two rules, the later holds."""
+        rules = []
+        for text in self.seeds_for or ():
+            if not (typed := re.fullmatch(r"(?:(.+):)?([^:]+)=\s*([1-9]\d*)", text)):
+                raise InputError(f"--seeds-for takes NAME,NAME=N or DATA:NAME,NAME=N, not {text!r}")
+            rules += [(typed[1] or "", name.strip(), int(typed[3])) for name in typed[2].split(",")]
+        return rules
 
 
 @dataclass(frozen=True)
@@ -30,7 +62,7 @@ class Workers:
 
     jobs: Annotated[
         int,
-        Option(min=1, help="Workers that share the cores and the GPU; on Slurm, per allocation."),
+        Option(min=1, help="Workers, which divide the cores and GPUs; on Slurm, per allocation."),
     ] = 1
     slurm: Annotated[bool, Option("--slurm", help="Submit to Slurm; --partition implies it.")] = (
         False
@@ -49,6 +81,13 @@ def main(command: Callable[..., None]) -> None:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(with_groups(command))
     run_app(app)
+
+
+def chosen_score(typed: str | None, config: Config) -> str:
+    kind = (typed or ("task" if config.per_task_heads else "class")).removesuffix("-incremental")
+    if kind not in ("class", "task"):
+        raise InputError(f"--score takes class or task, not {typed!r}")
+    return f"{kind}_incremental"
 
 
 def sort_words(data: list[str], methods: list[str] | None) -> tuple[list[str], list[str] | None]:

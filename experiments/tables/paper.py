@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from experiments.tables.rows import Spread
@@ -17,16 +18,16 @@ BASELINES = (
     ),
 )
 TABLES = {
-    "table2": ("Table 2: comparison with other methods", BASELINES),
+    "table2": ("Table 2: Comparison with other methods", BASELINES),
     "table3": (
-        "Table 3: messages between classes",
+        "Table 3: Messages between classes",
         ("otgnet-no-ib", "otgnet-no-prop", "otgnet-gbk"),
     ),
     "table4": (
-        "Table 4: choice of triads",
+        "Table 4: Choice of triads",
         ("otgnet-no-triad", "otgnet-random", "otgnet-no-diversity"),
     ),
-    "table5": ("Table 5: the link loss", ("otgnet-no-pattern",)),
+    "table5": ("Table 5: The link loss", ("otgnet-no-pattern",)),
     "extra": ("Methods that the paper does not have", ("derpp", "ridge", "otgnet-plus", "joint")),
 }
 # Each claim says that OTGNet has a higher AP than these methods.
@@ -37,7 +38,28 @@ CLAIMS = {
     "Diversity helps": ("otgnet-no-diversity",),
     "The link loss helps": ("otgnet-no-pattern",),
 }
+_PRINTED = {
+    **{"continual-gnn": "ContinualGNN", "er-gat": "ER-GAT", "twc-gat": "TWC-GAT"},
+    **{
+        (backbone + strategy).lower().replace("+", "-"): backbone + strategy
+        for backbone in ("TGAT", "TGN", "TREND")
+        for strategy in ("", "+EWC", "+iCaRL", "+BiC")
+    },
+    **{
+        f"otgnet{part}".lower().replace("w.o.", "no"): f"OTGNet{part}"
+        for part in (
+            *("", "-w.o.-IB", "-w.o.-prop", "-GBK", "-w.o.-triad", "-random"),
+            *("-w.o.-diversity", "-w.o.-pattern", "-plus"),
+        )
+    },
+    **{"derpp": "DER++", "ridge": "Ridge", "joint": "Joint"},
+}
 Published = dict[str, dict[str, Spread]]  # method, then "ap" or "af"
+
+
+def printed(method: str) -> str:
+    """The name that the paper gives a method. One of your own keeps its name."""
+    return _PRINTED.get(method, method)
 
 
 def layout(methods: Sequence[str]) -> dict[str, list[str]]:
@@ -49,6 +71,7 @@ def layout(methods: Sequence[str]) -> dict[str, list[str]]:
     return {name: rows + ours for name, rows in tables.items() if rows} or {"table2": ours}
 
 
+@cache
 def published(preset: str | None) -> Published:
     lines = Path(__file__).with_name("published.csv").read_text().splitlines()
     return {

@@ -8,13 +8,14 @@ from pathlib import Path
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
-from experiments.tables.paper import OTGNET
+from experiments.tables.paper import OTGNET, printed
 from experiments.tables.rows import SCORE_NAMES, MethodRow, Spread, spread
 from otgnet_jax.runs.scoring import mean
 from otgnet_jax.tables.files import staged
 
 # One point for each position on the horizontal axis, by graph, score and method.
 Lines = Mapping[tuple[str, str, str], Sequence[Spread | None]]
+FORMATS = ("png", "pdf")
 _MOST_TICKS = 12
 
 
@@ -31,15 +32,16 @@ def over_tasks(rows: Sequence[MethodRow], path: Path) -> None:
     draw(lines, "after task", [str(task + 1) for task in range(tasks)], path)
 
 
-@rc_context({"text.parse_math": False})
+@rc_context({"text.parse_math": False, "pdf.fonttype": 42})
 def draw(lines: Lines, across: str, ticks: Sequence[str], path: Path) -> None:
+    """`path` has no suffix."""
     data, scores, methods = (list(dict.fromkeys(part)) for part in zip(*lines, strict=True))
     height = max(3.4 * len(data), 0.24 * len(methods) + 0.5)
     figure = Figure((11, height), layout="constrained")
     panels, handles = figure.subplots(len(data), len(scores), squeeze=False), {}
     for (graph, score, method), points in lines.items():
         index, axes = methods.index(method), panels[data.index(graph), scores.index(score)]
-        handles[method] = axes.errorbar(
+        handles[printed(method)] = axes.errorbar(
             range(len(points)),
             [point.mean if point else math.nan for point in points],
             [(point and point.deviation) or 0 for point in points],
@@ -55,5 +57,6 @@ def draw(lines: Lines, across: str, ticks: Sequence[str], path: Path) -> None:
         axes.set(title=f"{graph}, {SCORE_NAMES[score]}", xlabel=across, ylabel="AP (%)")
         axes.grid(alpha=0.3)
     figure.legend(handles.values(), list(handles), loc="outside right upper", frameon=False)
-    with staged(path, overwrite=True) as draft:
-        figure.savefig(draft, format="png", dpi=110)
+    for suffix in FORMATS:
+        with staged(path.with_name(f"{path.name}.{suffix}"), overwrite=True) as draft:
+            figure.savefig(draft, format=suffix, dpi=110)

@@ -3,11 +3,11 @@
 import json
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from experiments.tables.runs import Run, Source
+from experiments.tables.runs import Run
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
 from otgnet_jax.runs.folder import RESULT
@@ -33,11 +33,13 @@ class MethodRow:
     method: str
     results: dict[int, dict[str, Any]]  # by seed
     failed: int = 0
-
-    @classmethod
-    def of(cls, runs: Sequence[Run]) -> "MethodRow":
-        results = {run.config.seed: result for run in runs if (result := run.result())}
-        return cls(runs[0].source.name, runs[0].config.method, results, len(runs) - len(results))
+    per_task_heads: bool = False
+    preset: str | None = None
+    changes: dict[str, Any] = field(default_factory=dict)  # the settings that are not the preset's
+    variant: dict[str, str] = field(default_factory=dict)  # in a sweep, the setting and its value
+    over_budget: bool = False  # keeps more than the table's replay budget
+    new_splits: bool = False
+    outside: bool = False
 
     def by_seed(self, score: str, summary: str = "ap") -> dict[int, float]:
         values = {seed: result[score][summary] for seed, result in self.results.items()}
@@ -55,17 +57,19 @@ def head_name(per_task_heads: bool) -> str:
 
 
 def outside_rows(
-    places: Sequence[Path], sources: Sequence[Source], config: Config, taken: Sequence[str]
+    places: Sequence[Path], runs: Sequence[Run], config: Config, taken: Sequence[str]
 ) -> list[MethodRow]:
     """The results in or under `places`. Each must match the table's data, protocol and head."""
     rows: dict[tuple[str, str], MethodRow] = {}
     for file in dict.fromkeys(file.resolve() for place in places for file in _files(place)):
         result = _read(file)
         method, seed = result["method"], result["seed"]
-        matching = [source for source in sources if source.data_hash == result["data_hash"]]
+        matching = [run for run in runs if run.source.data_hash == result["data_hash"]]
         if not matching:
             raise InputError(f"{file}: was scored on other data than this table's")
-        if result["protocol_hash"] != matching[0].protocol_hash:
+        # Where each seed has its own split, the result must have that of its seed.
+        source = next((run for run in matching if run.config.seed == seed), matching[0]).source
+        if result["protocol_hash"] != source.protocol_hash:
             raise InputError(f"{file}: was scored with another split, other periods or other tasks")
         if result["config"]["per_task_heads"] != config.per_task_heads:
             raise InputError(
@@ -74,7 +78,8 @@ def outside_rows(
             )
         if method in taken:
             raise InputError(f"{file}: the name {method!r} is taken; score with another --method")
-        row = rows.setdefault((matching[0].name, method), MethodRow(matching[0].name, method, {}))
+        new = MethodRow(source.name, method, {}, 0, config.per_task_heads, outside=True)
+        row = rows.setdefault((source.name, method), new)
         if seed in row.results:
             raise InputError(f"{file}: {method!r} already has a result with seed {seed}")
         row.results[seed] = result

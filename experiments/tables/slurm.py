@@ -2,8 +2,10 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,13 @@ from otgnet_jax.errors import InputError
 
 MOST_REQUEUES = 20  # after a time limit; pre-emptions are not counted
 POLL_SECONDS = 5
+# submitit takes these states for ends, but the job will go on.
+_PAUSED = ("SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING", "REQUEUE_", "RESV_DEL")
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """Jobs that run side by side on one node, and share its GPU."""
+    """Jobs that run side by side on one node, and divide its GPUs."""
 
     jobs: Sequence[Job]
 
@@ -44,6 +48,7 @@ def run_on_slurm(
 
     logging.getLogger("submitit").handlers.clear()  # they write to standard output
     workers = slurm.jobs
+    cpus = slurm.cpus * min(workers, len(jobs))
     allocations = [Allocation(jobs[at : at + workers]) for at in range(0, len(jobs), workers)]
     try:
         executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)
@@ -52,7 +57,8 @@ def run_on_slurm(
             partition=slurm.partition,
             account=slurm.account,
             time=slurm.time,
-            cpus_per_task=slurm.cpus * min(workers, len(jobs)),
+            cpus_per_task=cpus,
+            srun_args=[f"--cpus-per-task={cpus}"],  # Slurm 22.05 to 23.02 does not pass it on
             gres=f"gpu:{slurm.gpus}" if slurm.gpus else None,
             mem=f"{slurm.memory}G" if slurm.memory else None,
         )
@@ -62,10 +68,15 @@ def run_on_slurm(
     print(f"Slurm jobs: {len(submitted)}, with logs in {logs}", file=sys.stderr)
     waiting = dict(zip(submitted, allocations, strict=True))
     try:
-        for done in submitit.helpers.as_completed(submitted, poll_frequency=POLL_SECONDS):
-            for job in waiting.pop(done).jobs:
-                for run in job:
+        while waiting:
+            for done in list(filter(_has_ended, waiting)):
+                for run in chain(*waiting.pop(done).jobs):
                     ended(run)
+            time.sleep(POLL_SECONDS if waiting else 0)
     finally:
         for left in waiting:
             left.cancel(check=False)
+
+
+def _has_ended(job: Any) -> bool:
+    return job.done() and not job.watcher.get_state(job.job_id, "cache").startswith(_PAUSED)

@@ -20,6 +20,9 @@ Data = Annotated[
 ]
 Epochs = Annotated[int | None, Option(help="The most epochs for one task.")]
 Patience = Annotated[int | None, Option(help="Stop after this many epochs without progress.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting; may be repeated.")
+]
 Device = Annotated[str | None, Option(help="cpu, gpu or tpu. Fails rather than fall back.")]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", help="A Python file that registers methods of your own.")
@@ -62,10 +65,7 @@ class Training(Protocol):
     epochs: Epochs = None
     patience: Patience = None
     tasks: Annotated[int | None, Option(help="Stop after this many tasks.")] = None
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Any setting; may be repeated."),
-    ] = None
+    settings: Settings = None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -74,7 +74,7 @@ def frame_table(
 
 def pyg_arrays(data: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `from_arrays`: those `given`, and for the rest what `data` holds."""
-    left = list(data.keys()) if hasattr(data, "keys") else []
+    left = list(data.keys()) if callable(getattr(data, "keys", None)) else []
 
     def read(*names: str) -> Any:
         name = next((name for name in names if getattr(data, name, None) is not None), None)

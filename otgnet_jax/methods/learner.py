@@ -39,6 +39,7 @@ class Method:
     learning_rate: float = 1e-3
     learner: type["Learner"] | None = None  # None: `TemporalLearner`
     settings: Mapping[str, Any] = field(default_factory=dict)  # its own, with their defaults
+    over_budget: bool = False  # keeps more of earlier tasks than the replay budget; tables mark it
 
 
 class Turn(NamedTuple):

@@ -39,8 +39,8 @@ def in_process(monkeypatch):
 
     def run_here(jobs, workers, ended):
         for job in jobs:
-            for run in job:
-                worker.perform(run)
-                ended(run)
+            while job := [run for run in job if not (run.finished or run.error_file.exists())]:
+                for run in worker.perform_next(job):
+                    ended(run)
 
     monkeypatch.setattr(launch, "run_locally", run_here)

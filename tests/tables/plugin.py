@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import otgnet_jax as otg
-from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
+from otgnet_jax.methods.learner import Learned, Learner, Logits, Method
 
 
 class Noisy(Learner):
@@ -29,9 +29,11 @@ class Noisy(Learner):
     def score(self, memory, history, nodes):
         counts = history.label_counts[nodes]
         noise = np.random.default_rng(self.config.seed).normal(size=counts.shape)
-        scale = 3 * abs(np.log(self.config.learning_rate / 0.003))
-        return Scores(counts + scale * noise, history.features[nodes])
+        scale = self.config.noise * abs(np.log(self.config.learning_rate / 0.003))
+        return Logits(counts + scale * noise, history.features[nodes])
 
 
-otg.register("mine", Method(None, None, learner=Noisy))
-otg.register("other", Method(None, None, learning_rate=0.01, learner=Noisy))
+otg.register("mine", Method(None, None, learner=Noisy, settings={"noise": 3.0}))
+otg.register(
+    "other", Method(None, None, learning_rate=0.01, learner=Noisy, settings={"noise": 3.0})
+)

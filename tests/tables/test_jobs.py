@@ -12,11 +12,12 @@ import pandas as pd
 import psutil
 import pytest
 
-from experiments.tables import identity, local, worker
+from experiments.tables import identity, local, slurm, worker
 from experiments.tables.command import tables
 from experiments.tables.planning import Planner, jobs_for
 from experiments.tables.slurm import Allocation
 from otgnet_jax import Config, InputError
+from otgnet_jax.runs import loop
 
 COMMAND = "data --plugin plugin.py --out out --seeds 2"
 
@@ -85,7 +86,7 @@ def test_a_killed_command_leaves_no_worker_and_goes_on(call, in_process):
 def test_a_requeued_allocation_takes_only_what_is_left(here, monkeypatch):
     pytest.importorskip("submitit")
     job, started = runs(seeds=2), []
-    worker.perform(job[0])
+    worker.perform_next([job[0]])
     monkeypatch.setattr("experiments.tables.slurm.run_locally", lambda *call: started.append(call))
     pickle.loads(pickle.dumps(Allocation([job]).checkpoint())).result()
     assert started[0][:2] == ([[job[1]]], 1)
@@ -125,9 +126,9 @@ def test_the_code_hash_covers_what_can_affect_a_score(tmp_path, monkeypatch, fil
 
 def test_a_worker_refuses_code_or_data_that_changed_since_the_plan(here):
     (run,) = runs()
-    worker.perform(replace(run, code_hash="other"))
+    worker.perform_next([replace(run, code_hash="other")])
     assert "the code changed" in run.cause()
-    worker.perform(replace(run, source=replace(run.source, data_hash="other")))
+    worker.perform_next([replace(run, source=replace(run.source, data_hash="other"))])
     assert "the data changed" in run.cause()
     assert not run.finished
 
@@ -138,12 +139,50 @@ def test_the_longest_job_comes_first(here):
 
 
 @pytest.mark.parametrize(
-    ("workers", "shares"),
-    [(1, [None]), (2, [[2], [3, 5]]), (4, [[2], [2], [3], [5]])],
+    ("workers", "cores", "gpus", "shared"),
+    [
+        (1, [()], [()], [False]),
+        (2, [[2], [3, 5]], [["4"], ["6", "7"]], [False, False]),
+        (4, [[2], [2], [3], [5]], [["4"], ["4"], ["6"], ["7"]], [True, True, False, False]),
+    ],
 )
-def test_cores_are_shared_out(monkeypatch, workers, shares):
+def test_cores_and_gpus_are_shared_out(monkeypatch, workers, cores, gpus, shared):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 5}, raising=False)
-    assert local.core_shares(workers) == shares
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    assert local.machine_shares(workers) == list(zip(cores, gpus, shared, strict=True))
+
+
+def test_an_accelerator_takes_seeds_and_rates_as_one_stack(here, monkeypatch):
+    stacks, together = [], loop.run_together
+
+    def spy(graph, configs, *rest, **options):
+        stacks.append(len(configs))
+        return together(graph, configs, *rest, **options)
+
+    monkeypatch.setattr(loop, "run_together", spy)
+    monkeypatch.setattr(worker, "_gains_from_stacks", lambda: True)
+    alike, other = runs(seeds=2) + runs(seeds=2, learning_rate=0.5), runs(noise=1.0)
+    troubled = runs("other", 2)
+    assert worker.perform_next([alike[0], *other, *alike[1:]]) == alike
+    assert stacks == [4]
+    stored = [run.result()["config"] for run in alike]
+    assert [(c["seed"], c["learning_rate"]) for c in stored] == [
+        (0, 0.001),
+        (1, 0.001),
+        (0, 0.5),
+        (1, 0.5),
+    ]
+
+    Path("raise other 0 1").touch()
+    failing, sound = worker.perform_next(troubled)
+    assert "not finite" in failing.cause() and sound.finished
+
+
+@pytest.mark.parametrize(("state", "ended"), [("SUSPENDED", False), ("FAILED", True)])
+def test_a_suspended_slurm_job_has_not_ended(tmp_path, monkeypatch, state, ended):
+    job = pytest.importorskip("submitit").SlurmJob(tmp_path, "7")
+    monkeypatch.setattr(type(job.watcher), "get_info", lambda *_, **__: {"State": state})
+    assert job.done() and slurm._has_ended(job) == ended
 
 
 @pytest.mark.parametrize(
@@ -155,6 +194,9 @@ def test_cores_are_shared_out(monkeypatch, workers, shares):
         ("--sweep M", "expected NAME=VALUE"),
         ("--sweep seed=1,2", "use --seeds"),
         ("--tuned tuned.toml", "per_task_heads cannot be set for one method"),
+        ("--seeds-for mine", "takes NAME,NAME=N"),
+        ("--seeds-for date:mine=2", "'date' is none of data"),
+        ("--score both", "class or task"),
         ("--outside data", "there is no result.json"),
         ("--outside plugin.py", "is not a result of `otgnet score`"),
         ("--out data", "holds something other than experiments"),
@@ -181,3 +223,6 @@ def test_the_slurm_options_reach_the_batch_script(here, monkeypatch):
     for option in ("partition=big", "account=lab", "time=30", "cpus-per-task=6", "gres=gpu:1"):
         assert f"#SBATCH --{option}\n" in asked
     assert "#SBATCH --mem=8G" in asked
+    assert "--cpus-per-task=6" in next(
+        line for line in asked.splitlines() if line.startswith("srun")
+    )

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pandas as pd
 import pytest
 from scipy import stats
@@ -7,14 +10,14 @@ from experiments.tables.accuracy import score_table
 from experiments.tables.rows import MethodRow
 
 
-def row(method, aps, data="graph", af=5.0):
+def row(method, aps, data="graph", af=5.0, **more):
     def result(ap):
         summary = {"ap": ap, "af": af}
         seconds = {"total": 10.0, "compile": 4.0}
         return {"class_incremental": summary, "task_incremental": summary, "seconds": seconds}
 
     return MethodRow(
-        data, method, {seed: result(ap) for seed, ap in enumerate(aps) if ap is not None}
+        data, method, {seed: result(ap) for seed, ap in enumerate(aps) if ap is not None}, **more
     )
 
 
@@ -26,21 +29,45 @@ def test_the_best_is_bold_per_graph_but_never_the_upper_bound():
         row("ridge", [10.0], "second", af=None),
         MethodRow("second", "otgnet", {}, failed=2),
     ]
-    table = score_table("extra", "Extra", rows, "one head per task")
-    lines = table.markdown().splitlines()[-5:]
-    assert lines[0].startswith("| graph | ridge | 51.00 ± 1.41 | **1.00 ± 0.00** |")
-    assert "**" not in lines[1]
-    assert lines[2].startswith("| graph | otgnet | **62.00 ± 2.83** | 5.00 ± 0.00 |")
-    assert lines[3] == "| second | ridge | **10.00** | – | **10.00** | – | 6.0 | 1 |"
-    assert lines[4].endswith("| – | – | 0 (2 failed) |")
+    table = score_table("extra", "Extra", rows, "class_incremental")
+    assert table.markdown().splitlines()[-5:] == [
+        "| Method | graph AP | graph AF | graph Seeds | second AP | second AF | second Seeds |",
+        "| --- | --: | --: | --- | --: | --: | --- |",
+        "| Ridge | 51.00 ± 1.41 | **1.00 ± 0.00** | 2 | **10.00** | – | 1 |",
+        "| Joint | 90.00 | 0.00 | 1 | – | – | – |",
+        "| OTGNet | **62.00 ± 2.83** | 5.00 ± 0.00 | 2 | – | – | 0 (2 failed) |",
+    ]
     assert r"\textbf{62.00 $\pm$ 2.83}" in table.latex()
 
 
-def test_published_figures_stand_beside_ours():
-    rows = [row("tgn-bic", [1.0]), row("mine", [2.0])]
-    table = score_table("table2", "", rows, "one head per task", "Yelp")
-    assert [cells["Published AP"] for cells in table.rows] == [(73.98, 2.07), None]
-    assert "Published AP" not in score_table("table2", "", rows, "").columns
+def test_published_figures_stand_beside_the_task_incremental_score():
+    rows = [row("tgn-bic", [1.0], preset="yelp"), row("mine", [2.0], preset="yelp")]
+    table, column = score_table("table2", "", rows, "task_incremental"), ("Yelp, published", "AP")
+    assert [(cells["Method"], cells.get(column)) for cells in table.rows] == [
+        ("TGN+BiC", (73.98, 2.07)),
+        ("mine", None),
+    ]
+    assert column not in score_table("table2", "", rows, "class_incremental").columns
+
+
+def test_latex_has_a_label_and_no_number_and_compiles(tmp_path):
+    rows = [
+        row(method, [1.0, 2.0], data, preset="yelp", over_budget=True, changes={"a_b": 1})
+        for method in ("otgnet", "otgnet-no-ib", "[a]_&%#$^~\\{")
+        for data in ("lean_zulip", "R&D")
+    ]
+    table = score_table("table3", paper.TABLES["table3"][0], rows, "task_incremental")
+    assert r"\caption{Messages between classes. " in table.latex()
+    assert r"\label{tab:table3}" in table.latex()
+    assert r"\multicolumn{2}{c}{lean\_zulip}" in table.latex()
+    if not shutil.which("pdflatex"):
+        pytest.skip("LaTeX is not installed")
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    body = table.latex() + claims.claim_table(rows).latex()
+    (tmp_path / "paper.tex").write_text(start + body + r"\end{document}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-1000:]
 
 
 @pytest.mark.parametrize("preset", ["reddit", "yelp", "taobao"])
@@ -52,7 +79,7 @@ def test_every_row_of_the_paper_has_a_published_figure(preset):
 
 def test_names_stay_text(tmp_path):
     name = "=a|b_c&%<i>"
-    table = score_table("table", "", [row(name, [1.0])], "")
+    table = score_table("table", "", [row(name, [1.0])], "class_incremental")
     table.write(tmp_path)
     assert r"| =a\|b_c\&%\<i\> |" in (tmp_path / "table.md").read_text("utf-8")
     assert r"=a\textbar{}b\_c\&\%\textless{}i\textgreater{}" in table.latex()
@@ -75,12 +102,12 @@ def test_claims_are_paired_by_seed():
         row("tgat", [60.0, 70.0, 81.0]),
         row("trend", [99.0, 99.0, 99.0], "second"),
     ]
-    found = claims.claim_table(rows, "").rows[::2]
+    found = claims.claim_table(rows).records[::2]
     assert [(cells["Against"], cells["Verdict"]) for cells in found] == [
-        ("tgat (the best of 2)", "fails (beats 1, loses to 1)"),
-        ("otgnet-no-ib", "holds"),
-        ("otgnet-random", "fails"),
-        ("otgnet-no-diversity", "not settled"),
-        ("otgnet-no-pattern", "needs more seeds"),
+        ("TGAT (the best of 2)", "fails: OTGNet is ahead of 1 and behind 1"),
+        ("OTGNet-w.o.-IB", "holds"),
+        ("OTGNet-random", "fails"),
+        ("OTGNet-w.o.-diversity", "not settled"),
+        ("OTGNet-w.o.-pattern", "needs more seeds"),
     ]
     assert found[-1]["Per seed"] == "+2.00"

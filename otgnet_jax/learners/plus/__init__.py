@@ -8,6 +8,7 @@ METHOD = Method(
     strategy=Parts(),
     summary="closed-form experts on features, neighbours and timing; the most accurate",
     learner=PlusLearner,
+    over_budget=True,
 )
 
 __all__ = ["METHOD", "Parts"]
