@@ -28,13 +28,28 @@ def find_events(events: Sequence[np.ndarray], stored: Sequence[np.ndarray]) -> n
 
     Equal events pair off in order, so a third copy is new where two are stored.
     """
+    # Most deliveries only append, and then nothing needs sorting.
+    shared = min(len(events[0]), len(stored[0]))
+    differs = np.any(
+        [a[:shared] != b[:shared] for a, b in zip(events, stored, strict=True)], axis=0
+    )
+    same = int(differs.argmax()) if differs.any() else shared
+    found = np.full(len(events[0]), -1, np.int32)
+    found[:same] = np.arange(same)
+    if same < shared:
+        rest = _pair_off([each[same:] for each in events], [each[same:] for each in stored])
+        found[same:] = np.where(rest < 0, -1, rest + same)
+    return found
+
+
+def _pair_off(events: Sequence[np.ndarray], stored: Sequence[np.ndarray]) -> np.ndarray:
     held = len(stored[0])
     src, dst, time = map(np.concatenate, zip(stored, events, strict=True))
     pair = src.astype(np.int64) << 32 | dst
     order = sort_order(time, pair)
     starts = run_starts(time[order]) | run_starts(pair[order])
     group = np.cumsum(starts) - 1
-    order = np.sort(group * len(order) + order) % max(len(order), 1)  # stored copies first
+    order = np.sort(group * len(order) + order) % len(order)  # stored copies first
     place = np.flatnonzero(order >= held)
     first = np.flatnonzero(starts)[group[place]]
     copies = np.bincount(group, order < held).astype(np.int64)[group[place]]

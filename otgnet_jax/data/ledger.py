@@ -11,7 +11,7 @@ import pyarrow as pa
 from otgnet_jax.data.changes import joined_touches, keys
 from otgnet_jax.data.graph import UNASSIGNED, Log, Removals, TemporalGraph, Touches
 from otgnet_jax.data.reading import read_table
-from otgnet_jax.errors import InputError
+from otgnet_jax.errors import InputError, warn
 from otgnet_jax.tables.columns import TEXT, find, text_array, to_arrow, to_numpy
 from otgnet_jax.tables.numbers import read_numbers
 
@@ -99,10 +99,14 @@ def with_ledger(graph: TemporalGraph, folder: Path, recipe: dict[str, Any]) -> T
         return graph
     ledger = read_ledger(folder, recipe)
     texts = np.append(ledger.text, "")[find(text_array(graph.node_ids), ledger.ids)]
+    graph = replace(graph, texts=texts if any(texts) else None)
+    if len(graph.time) != recipe.get("events", len(graph.time)):
+        warn(f"{graph.sources.edges}: was edited after the build, so its log is not used.")
+        return graph
     log = Log(
         to_numpy(ledger.ids), ledger.touches, recipe["links"], recipe["window"], ledger.removals
     )
-    return replace(graph, texts=texts if any(texts) else None, log=log)
+    return replace(graph, log=log)
 
 
 def user_keys(users: pa.Array) -> np.ndarray:

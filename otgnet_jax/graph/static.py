@@ -16,9 +16,13 @@ def no_edges() -> Edges:
 
 
 def with_period(edges: Edges, task: Task) -> Edges:
+    history, events, training = task.history, task.stream.events, task.training.events
+    if not history.facts.names_tasks:  # later deliveries may withdraw events or hold out nodes
+        edges, events = no_edges(), history.facts.events
+        training = events.take(~(history.held_out[events.src] | history.held_out[events.dst]))
     return {
-        "all": np.union1d(edges["all"], _pairs(task.stream.events)),
-        "training": np.union1d(edges["training"], _pairs(task.training.events)),
+        "all": np.union1d(edges["all"], _pairs(events)),
+        "training": np.union1d(edges["training"], _pairs(training)),
     }
 
 

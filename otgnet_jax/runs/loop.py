@@ -29,7 +29,7 @@ from otgnet_jax.runs.machine import ending_together, refuse_oversized
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.progress import OnEpoch, skipped_note
 from otgnet_jax.runs.result import Result
-from otgnet_jax.runs.session import Session, open_session
+from otgnet_jax.runs.session import Session, open_session, resumed_config
 
 Run = Result | Checkpoint | str | Path  # a finished run, or its folder
 Data = TemporalGraph | str | Path  # a graph, or what `load` takes
@@ -51,7 +51,7 @@ def run(
     `on_epoch` gets each epoch's line of curves.jsonl as a dict, with the `seed` added. An exception
     that it raises ends the run and passes through; the finished tasks' checkpoint is kept.
     """
-    config = config or Config()
+    config = resumed_config(config or Config(), out if resume else None)
     return run_together(graph, [config], [out], resume, progress, on_epoch)[0]
 
 
@@ -74,6 +74,8 @@ def run_seeds(
     listed = [np.asarray(seed).item() for seed in islice(asked, MOST_SEEDS + 1)]
     if not 0 < len(listed) <= MOST_SEEDS or len(set(listed)) < len(listed):
         raise InputError(f"give 1 to {MOST_SEEDS} seeds, each of them once")
+    if resume and out is not None:
+        config = resumed_config(config, Path(out, f"{SEED_PREFIX}{listed[0]}"))
     configs = [config.with_settings(seed=seed) for seed in listed]
     own = configs[jax.process_index() :: jax.process_count()]
     names = [f"{SEED_PREFIX}{each.seed}" for each in own]
@@ -106,7 +108,7 @@ def update(
         raise InputError(f"an update can change {', '.join(UPDATE_SETTINGS)}, but not {name}")
     config, graph = old.config.with_settings(**settings), later_graph(old, graph)
     joined = hashlib.sha256(f"{old.source['hash']} {graph.fingerprint()}".encode())
-    source = with_delivery(old.source, graph) | {"hash": joined.hexdigest()}
+    source = with_delivery(old.source, graph) | {"hash": joined.hexdigest(), "migrated": False}
     catalogue, period, _, skipped, idle = continue_with(old, graph, learning=True)
     config, source["tasks"] = old.config if idle else config, len(old.log) + (not idle)
     with open_session(config, source, out, resume, progress, on_epoch) as session:
@@ -183,14 +185,7 @@ def run_together(
             session = stack.enter_context(
                 open_session(own, source, folder, resume, progress, on_epoch, bar=not sessions)
             )
-            learned = len(session.log)
-            classes = (schedule.class_task < learned).sum()
-            if session.last and len(session.last.catalogue.class_task) != classes:
-                raise InputError(
-                    f"{session.folder}: has learned other tasks than these. If an earlier version "
-                    "made it, add --classes-per-task 3, which was the default"
-                )
-            if learned > tasks:
+            if (learned := len(session.log)) > tasks:
                 raise InputError(
                     f"{session.folder}: has learned {learned} tasks, more than --tasks {tasks}"
                 )

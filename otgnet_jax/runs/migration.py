@@ -35,7 +35,11 @@ def from_format_1(manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
     }
     _add_counts(manifest["log"], catalogue)
     catalogue["stated"] = catalogue["split"]
-    names_tasks = manifest["config"]["classes_per_task"] is not None
+    config = manifest["config"]
+    names_tasks = config["classes_per_task"] is not None or config["periods"] == "class"
+    if not names_tasks and config["periods"] is None:
+        config["classes_per_task"] = 3  # its default, unless the data named the tasks
+    manifest["source"]["migrated"] = True
     manifest |= {"texts": None, "flags": {"names_tasks": names_tasks, "gives_split": True}}
 
 

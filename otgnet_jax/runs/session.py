@@ -76,13 +76,25 @@ def open_session(
         yield Session(config, source, folder, monitor, watch)
 
 
+def resumed_config(config: Config, folder: Folder | None) -> Config:
+    """Defaults have changed since format 1, so a run of that time goes on with the ones it had."""
+    if folder is None or not Path(folder, CHECKPOINT).exists():
+        return config
+    if not (found := checkpoints.load(Path(folder))).source.get("migrated"):
+        return config
+    given, usual = config.to_dict(), Config().to_dict()
+    left = [
+        name for name in usual.keys() - {"method", "seed", "tasks"} if given[name] == usual[name]
+    ]
+    return config.with_settings(**{name: getattr(found.config, name) for name in left})
+
+
 def _matching_checkpoint(folder: Path, config: Config, source: dict[str, Any]) -> Checkpoint:
     found = checkpoints.load(folder)
     if found.source["hash"] != source["hash"]:
         raise InputError(f"{folder / CHECKPOINT}: was made from other data")
     for name, stored in found.config.to_dict().items():
-        old_default = (name, stored, config.classes_per_task) == ("classes_per_task", None, 3)
-        if name != "tasks" and not old_default and stored != getattr(config, name):
+        if name != "tasks" and stored != getattr(config, name):
             raise InputError(
                 f"{folder / CHECKPOINT}: was made with {name} = {stored!r}, "
                 f"not {getattr(config, name)!r}"

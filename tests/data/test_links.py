@@ -41,8 +41,9 @@ def test_links_equal_a_loop(rows, window, cap):
 
 
 @quick
-@given(ROWS, ROWS)
-def test_equal_events_pair_off_in_order(events, stored):
+@given(ROWS, ROWS, ROWS)
+def test_equal_events_pair_off_in_order(start, events, stored):
+    events, stored = start + events, start + stored
     left = dict(enumerate(stored))
     expected = []
     for event in events:

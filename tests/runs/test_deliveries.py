@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ from pyarrow import parquet
 
 import otgnet_jax as otg
 from otgnet_jax.errors import InputWarning
+from otgnet_jax.graph import static
 from otgnet_jax.graph.history import open_task
-from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
+from otgnet_jax.methods.learner import Learned, Learner, Logits, Method
 from otgnet_jax.registry import METHODS
 from otgnet_jax.runs import checkpoint
 from otgnet_jax.runs.continuation import continue_with
@@ -25,6 +27,8 @@ SIZE = 90
 class Reader(Learner):
     """Stands for a network: it goes on from its memory, but costs nothing."""
 
+    reads_edges = True
+
     def learn(self, *_):
         return Learned({}, {})
 
@@ -32,7 +36,7 @@ class Reader(Learner):
         return memory
 
     def score(self, memory, history, nodes):
-        return Scores(history.label_counts[nodes].astype(float), history.features[nodes])
+        return Logits(history.label_counts[nodes].astype(float), history.features[nodes])
 
 
 @pytest.fixture(autouse=True)
@@ -122,6 +126,7 @@ def test_all_that_a_network_reads_is_up_to_date(seed):
     assert by_name(result) == by_name(whole)
     assert {*predicted.table.node, *result.predictions.node} <= {*whole.checkpoint.catalogue.ids}
     history = checkpoint.load(result.folder).history
+    period = result.checkpoint.catalogue.period(history.facts, len(history.facts.events.time))
     counts, degree = np.zeros_like(history.label_counts), np.zeros_like(history.degree)
     times = [[] for _ in degree]
     for node, other, time in zip(*history.facts.events.ends(), strict=True):
@@ -134,6 +139,8 @@ def test_all_that_a_network_reads_is_up_to_date(seed):
         assert {src, dst} == {node, history.latest.nodes[node, slot]}
         assert time == history.latest.times[node, slot] == sorted(times[node])[-1 - slot]
     assert (history.latest.nodes >= 0).sum(axis=1).tolist() == [min(len(t), 3) for t in times]
+    pairs = static.with_period({"all": np.array([-1])}, open_task(1, history, period, 3))["all"]
+    assert len(pairs) == len({frozenset(ends[:2]) for ends in by_name(whole)[1]})
     np.testing.assert_allclose(history.feature_scale, whole.checkpoint.history.feature_scale, 0.1)
 
 
@@ -215,3 +222,14 @@ def test_edge_features_outlast_updates_and_checkpoints():
     np.testing.assert_allclose(found[present, 0], history.latest.times[present], 1e-5)
     with pytest.raises(otg.InputError, match="with 0 features an event, but the run had 2"):
         otg.predict("3", replace(graph([11]), edge_features=None))
+
+
+def test_events_edited_by_hand_count_as_they_stand():
+    log, items = shop(np.random.default_rng(0))
+    otg.build(log, items, "1")
+    otg.build(log[:0], items, "2", previous="1")
+    with Path("2/edges.csv").open("a") as file:
+        file.write("i1,i2,500\n")
+    with pytest.warns(InputWarning, match="edges.csv: was edited"):
+        result = otg.update(otg.run("1", READER), "2")
+    assert result.checkpoint.history.facts.events.time[-1] == 500

@@ -93,12 +93,12 @@ def test_stored_folders_and_runs_go_on_together(method, tmp_path):
     assert len(facts.touches.time) == len(pd.read_csv(SHOP / "log.csv").drop_duplicates())
 
 
-def test_a_run_on_format_1s_default_tasks_resumes_only_with_those(tmp_path):
+def test_a_stopped_run_of_format_1_resumes_with_the_tasks_it_had(tmp_path):
     folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "run")
-    config = checkpoint.load(folder).config
-    with pytest.raises(otg.InputError, match="add --classes-per-task 3"):
-        otg.run(small.graph(), config, out=folder, resume=True)
-    result = otg.run(
-        small.graph(), config.with_settings(classes_per_task=3), out=folder, resume=True
-    )
-    assert len(result.class_incremental.matrix) == 2
+    (folder / "result.json").rename(folder / "curves.jsonl")
+    with pytest.raises(otg.InputError, match="--resume"):
+        otg.predict(folder, small.graph())
+    config = small.CONFIG.with_settings(classes_per_task=None)
+    result = otg.run(small.graph(), config, out=folder, resume=True)
+    assert result.checkpoint.catalogue.class_task.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert len(result.checkpoint.history.facts.events.time) == len(small.graph().time)

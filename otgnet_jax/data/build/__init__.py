@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from otgnet_jax.data import changes
 from otgnet_jax.data.assemble import refuse_no_rows
@@ -124,21 +125,20 @@ def build(
         removed_keys(remove_labels, "--remove-label", item_keys),
     )
     warn_of_a_crowd(log, removals.users)
+    log_rows, user_rows = len(log.rows), len(touches.time)
+    del log, users  # the text of a large log outweighs all the rest
+    pa.default_memory_pool().release_unused()
     gone, unlabelled = np.isin(item_keys, removals.items), np.isin(item_keys, removals.labels)
     before = past.with_ids(nodes.ids)
     touches = changes.joined_touches(before.touches, touches)
     touches = touches.take(~(gone[touches.item] | np.isin(touches.user, removals.users)))
     now = replace(before, label=before.label.copy(), touches=touches, removals=removals)
 
-    linked, earlier = (
-        link_items(each.touches, settings.window, settings.links) for each in (now, before)
-    )
-    if previous is None and not len(linked[0]):
+    src, dst, time, withdrawn = _new_links(now, before, settings)
+    if previous is None and not len(src):
         raise InputError(
             "No user touches two different items within the window, so the graph has no event."
         )
-    is_new = changes.find_events(linked, earlier) < 0
-    src, dst, time = (column[is_new] for column in linked)
     known = find(nodes.ids, past.ids) >= 0
     width = hashed_width(layout.text) + now.features.shape[1]
     check_feature_size(given.table.source, len(nodes.ids), width)
@@ -155,22 +155,35 @@ def build(
             id=_build_id(recipe.get("id", ""), draft / "nodes.csv", now, written, settings),
             parent=recipe.get("id"),
             parent_name=None if previous is None else Path(previous).resolve().name,
+            events=len(src),
             features=layout.recipe,
             **asdict(settings),
         )
     kept = ~(gone[before.touches.item] | np.isin(before.touches.user, removals.users))
     return BuildSummary(
-        log_rows=len(log.rows),
-        skipped_rows=int(log.by_user.sum() + kept.sum()) - len(touches.time),
-        guest_rows=int((~log.by_user).sum()),
+        log_rows=log_rows,
+        skipped_rows=user_rows + int(kept.sum()) - len(touches.time),
+        guest_rows=log_rows - user_rows,
         events=len(src),
-        withdrawn_events=len(earlier[0]) - int((~is_new).sum()),
+        withdrawn_events=withdrawn,
         new_items=int((~known & ~gone).sum()),
         unlisted_items=int((~known & ~gone & (nodes.position < 0)).sum()),
         changed_labels=int((now.label != before.label)[known].sum()),
         edited_items=int(known[edited].sum()),
         feature_recipe=layout.recipe,
     )
+
+
+def _new_links(
+    now: Ledger, before: Ledger, settings: Settings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Also counts the earlier links that no longer hold."""
+    linked, earlier = (
+        link_items(each.touches, settings.window, settings.links) for each in (now, before)
+    )
+    is_new = changes.find_events(linked, earlier) < 0
+    src, dst, time = linked if is_new.all() else (column[is_new] for column in linked)
+    return src, dst, time, len(earlier[0]) - int((~is_new).sum())
 
 
 def _enter_labels(ledger: Ledger, nodes: NodeTable, removed: np.ndarray) -> np.ndarray:

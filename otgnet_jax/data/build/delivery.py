@@ -1,6 +1,7 @@
 """Reading and checking one build's item table, log and removals."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
 from os import PathLike
@@ -81,11 +82,14 @@ def read_log(source: Any, user: str, item: str, time: str, progress: bool) -> Lo
     rows = read_any("events", source, [user, item, time], [], progress)
     rows.warn_unused()
     rows = _renamed(rows, user=user, item=item, time=time)
-    names = rows.text("user").dictionary_encode()
-    by_user = ~matches(names.dictionary, _NOBODY)[to_numpy(names.indices)]
+    with ThreadPoolExecutor(1) as pool:
+        times = pool.submit(read_times, rows)
+        names = rows.text("user").dictionary_encode()
+        by_user = ~matches(names.dictionary, _NOBODY)[to_numpy(names.indices)]
+        users = user_keys(names)
     if pa.types.is_floating(rows.columns["user"].type):
         rows.take(np.flatnonzero(by_user)).ids("user")  # refuses ids that have lost digits
-    return LogTable(rows, read_times(rows), by_user, user_keys(names))
+    return LogTable(rows, times.result(), by_user, users)
 
 
 def refuse_other_clock(log: LogTable, past: Ledger, dated: bool) -> None:
