@@ -55,6 +55,7 @@ class Config:
     both_ends: bool = False
     filter_messages: bool = True
     gate_sees_own_label: bool = False
+    neighbour_votes: bool = True
 
     # Bottleneck
     beta: float = 0.3
@@ -211,6 +212,7 @@ _PAPERS_FORM: dict[str, Any] = {
     "score_every_end": True,
     "replay_batch": 0,
     "gate_sees_own_label": True,
+    "neighbour_votes": False,
     "correct_bias": False,
 }
 _PAPER: dict[str, Any] = _PAPERS_FORM | {

@@ -38,15 +38,15 @@ from otgnet_jax.models.trend import TREND
 # Each learning rate is the choice of `python -m experiments.tune`. OTGNet and its ablations share
 # one rate, so that they differ in one thing only.
 METHODS: dict[str, Method] = {
-    "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 1e-3),
+    "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
     "otgnet-plus": plus.METHOD,
-    "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 1e-3),
-    "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 1e-3),
-    "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 1e-3),
-    "otgnet-no-triad": Method(OTGNet, Strategy, "no replay", 1e-3),
-    "otgnet-random": Method(OTGNet, RandomTriads, "triads drawn at random", 1e-3),
-    "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 1e-3),
-    "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 1e-3),
+    "otgnet-no-ib": Method(Ungated, TriadReplay, "no bottleneck", 3e-3),
+    "otgnet-no-prop": Method(SameClassOnly, TriadReplay, "no messages across classes", 3e-3),
+    "otgnet-gbk": Method(GBK, TriadReplay, "gated bi-kernel messages", 3e-3),
+    "otgnet-no-triad": Method(OTGNet, Strategy, "no replay", 3e-3),
+    "otgnet-random": Method(OTGNet, RandomTriads, "triads drawn at random", 3e-3),
+    "otgnet-no-diversity": Method(OTGNet, WithoutDiversity, "triads by influence alone", 3e-3),
+    "otgnet-no-pattern": Method(OTGNet, WithoutPattern, "no link loss", 3e-3),
     "tgat": Method(TGAT, Strategy, "TGAT, fine-tuned", 3e-3),
     "tgat-ewc": Method(TGAT, EWC, "TGAT with EWC", 9e-3),
     "tgat-icarl": Method(TGAT, ICaRL, "TGAT with iCaRL", 9e-4),
@@ -75,7 +75,7 @@ _READERS: dict[type, str] = {
     NetworkLearner: "epochs patience batch_size learning_rate halve_rate_every weight_decay "
     "average_weights width neighbours",
     TemporalLearner: "score_every_end replay_batch bfloat16 dropout feature_noise",
-    Ungated: "time_width head_width state_dropout both_ends",
+    Ungated: "time_width head_width state_dropout both_ends neighbour_votes",
     OTGNet: "filter_messages gate_sees_own_label beta bottleneck_rate",
     SameClassOnly: "gate_sees_own_label",
     GBK: "gate_weight",
