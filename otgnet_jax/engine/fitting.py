@@ -69,8 +69,13 @@ def descend(
 ) -> Trainee:
     """One step of Adam with decoupled decay of matrices. `side` networks have their own rate."""
     steps, moments = _ADAM.update(_flat(grads), trainee.moments)
-    is_side = _flat(jax.tree.map_with_path(lambda p, x: jnp.full(x.shape, p[0].key in side), grads))
-    is_matrix = _flat(jax.tree.map(lambda x: jnp.full(x.shape, x.ndim > 1), grads))
+    is_side, is_matrix = np.repeat(
+        np.transpose(
+            [(path[0].key in side, x.ndim > 1) for path, x in jax.tree.leaves_with_path(grads)]
+        ),
+        [math.prod(shape) for shape in trainee.shapes],
+        axis=1,
+    )
     main = rates.main * (steps + rates.decay * is_matrix * trainee.values)
     values, count = trainee.values - jnp.where(is_side, rates.side * steps, main), trainee.steps + 1
     mean = trainee.mean + (values - trainee.mean) / count.astype(values.dtype)

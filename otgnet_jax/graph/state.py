@@ -23,7 +23,9 @@ class Nodes(NamedTuple):
     votes: Float[Values, "*nodes classes"]  # events with training nodes of each class
 
     @classmethod
-    def of(cls, history: History, state: np.ndarray, nodes: np.ndarray, classes: int = 0) -> "Nodes":
+    def of(
+        cls, history: History, state: np.ndarray, nodes: np.ndarray, classes: int = 0
+    ) -> "Nodes":
         """`votes` has room for `classes`, which is 0 for a network that reads none."""
         features = history.features[nodes]
         if not features.shape[-1]:  # a layer needs an input, so every node gets the same one

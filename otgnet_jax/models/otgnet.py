@@ -39,7 +39,9 @@ class Votes(nn.Module):
 
     @nn.compact
     def __call__(self, votes: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
-        of_share, of_count = VOTE_GAIN * self.param("weights", nn.initializers.zeros, 2, jnp.float32)
+        of_share, of_count = VOTE_GAIN * self.param(
+            "weights", nn.initializers.zeros, 2, jnp.float32
+        )
         return of_share * votes / (votes.sum(-1, keepdims=True) + 1) + of_count * jnp.log1p(votes)
 
 
