@@ -22,6 +22,7 @@ class Logits(NamedTuple):
     logits: np.ndarray  # over the classes seen so far
     embedding: np.ndarray
     unknown: np.ndarray | None = None  # how likely the node's class is one not yet learned
+    baseline: np.ndarray | None = None  # logits from the node's own text and features alone
 
 
 class Learned(NamedTuple):
@@ -56,6 +57,9 @@ class Learner:
     # Whether it learns own data anew from all the facts: unless the data names tasks, it gets no
     # memory, and a task that holds every event and training node. `predict` then learns too.
     refits = False
+    # Whether it scores each labelled node without that node's label. Where the data names neither
+    # tasks nor a split, `History.label` then holds every label.
+    cross_validates = False
 
     def __init__(self, method: Method, config: Config) -> None:
         self.method = method

@@ -31,7 +31,7 @@ def learn_period(sessions: Sequence[Session], arrival: Arrival) -> None:
 
 def _learn_period(sessions: Sequence[Session], arrival: Arrival, watch: Stopwatch) -> None:
     catalogue, period = arrival()
-    task, goes_on = next_task(make_learner(sessions[0].config), sessions[0].last, period)
+    task, goes_on = next_task(make_learner(sessions[0].config), sessions[0].last, catalogue, period)
     epochs = [_Epochs(session.monitor) for session in sessions]
     turns = []
     for session, own in zip(sessions, epochs, strict=True):
@@ -56,10 +56,16 @@ def _learn_period(sessions: Sequence[Session], arrival: Arrival, watch: Stopwatc
 
 
 def next_task(
-    learner: Learner, last: Checkpoint | None, period: Period, training: bool = True
+    learner: Learner,
+    last: Checkpoint | None,
+    catalogue: Catalogue,
+    period: Period,
+    training: bool = True,
 ) -> tuple[Task, bool]:
     """The task that follows a checkpoint, and whether the learner goes on from its memory."""
     index, neighbours = len(last.log) if last else 0, learner.config.neighbours
+    if learner.cross_validates and not (period.facts.names_tasks or period.facts.gives_split):
+        period = period._replace(label=catalogue.truth.astype(np.int32))
     if last is None or starts_anew(learner, period.facts.names_tasks):
         return open_task(index, None, period._replace(first_event=0), neighbours), False
     return open_task(index, last.history, period, neighbours, rescale=training), True

@@ -133,7 +133,7 @@ def predict(previous: Run, graph: Data) -> Prediction:
     graph = later_graph(old, graph)
     catalogue, period, rows, skipped, _ = continue_with(old, graph, learning=False)
     learner = make_learner(old.config)
-    task, goes_on = next_task(learner, old, period, training=False)
+    task, goes_on = next_task(learner, old, catalogue, period, training=False)
     if goes_on:
         memory = learner.advance(old.memory, task)
     else:

@@ -1,98 +1,89 @@
-"""Each closed form against the slow way to the same numbers."""
+"""Each expert against the slow way to the same numbers."""
 
-from types import SimpleNamespace
+from collections import Counter
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy import sparse
+from scipy.special import softmax
 
-from otgnet_jax.graph.neighbours import NOBODY, Events, Latest
-from otgnet_jax.learners.plus import content, counts, messages, novelty, stacking
+from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.learners.plus import experts, novelty, regression, sources, stacking
+from otgnet_jax.learners.plus.labels import Labels
 
 RNG = np.random.default_rng(0)
-LABELS = np.arange(60, dtype=np.int32) % 3
-FEATURES = (RNG.normal(size=(60, 5)) + LABELS[:, None]).astype(np.float32)
-START = content.start(5, 16, RNG)
+KNOWN = Labels(np.arange(0, 60, 2), np.arange(30) % 3, 3)
+RAW = (RNG.normal(size=(60, 5)) + np.arange(60)[:, None] // 2 % 3).astype(np.float32)
+FEATURES = sources.Features(RAW, np.arange(60))
+HOLDS = RNG.random((60, 12)) < 0.3
+WEIGHTS = sparse.csr_array(HOLDS * RNG.random((60, 12), np.float32))
 
 
-def learn(memory, label, fresh):
-    history = SimpleNamespace(features=FEATURES, label=label, class_task=np.zeros(3))
-    return content.learn(memory, SimpleNamespace(history=history, fresh=np.flatnonzero(fresh)))
+def ridge(kernel, fit, penalty):
+    shown = kernel[np.ix_(fit.nodes, fit.nodes)] + penalty * np.eye(len(fit.nodes))
+    return kernel[:, fit.nodes] @ np.linalg.solve(shown, fit.targets())
+
+
+def test_sparse_ridge_equals_a_dense_solve(monkeypatch):
+    monkeypatch.setattr(regression, "TOLERANCE", 1e-6)
+    pieces = sparse.random_array((12, 20), density=0.2, dtype=np.float32, format="csr", rng=RNG)
+    rows = (WEIGHTS @ pieces).toarray()
+    found = experts._ridge(sources.Tokens(WEIGHTS, pieces), KNOWN, 0.5)(slice(None))
+    np.testing.assert_allclose(found / experts.SCALE, ridge(rows @ rows.T, KNOWN, 0.5), atol=1e-4)
+
+
+def test_kernel_ridge_equals_a_dense_solve_on_each_set_of_labels():
+    kernel = np.exp(regression.SHARPNESS * (FEATURES[:] @ FEATURES[:].T - 1))
+    solver, fits = regression.KernelRidge(FEATURES, KNOWN), [KNOWN, KNOWN.take(KNOWN.folds() > 0)]
+    outputs = solver.predict(fits, 60)
+    for found, fit in zip(outputs, fits, strict=True):
+        np.testing.assert_allclose(found, ridge(kernel, fit, regression.KERNEL_PENALTY), atol=0.05)
+    np.testing.assert_allclose(solver.reliance([1]) @ KNOWN.targets(), outputs[0, 1], atol=1e-3)
+
+
+def test_votes_match_a_loop_that_skips_the_node_itself():
+    beliefs = RNG.dirichlet(np.ones(3), 60).astype(np.float32)
+    overall, floor = (beliefs.sum(0) + 0.5) / 61.5, experts.VOTE_FLOOR
+    for node, found in enumerate(experts.votes(WEIGHTS, beliefs)(slice(None))):
+        others, cast = HOLDS & (np.arange(60) != node)[:, None], np.zeros(3)
+        for token in np.flatnonzero(HOLDS[node]):
+            cast += beliefs[others[:, token]].sum(0) / HOLDS[:, token].sum()
+        expected = np.log((cast / overall + floor) / (cast.sum() + floor))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_waits_are_counted_within_a_period_only():
+    time = 1_700_000_000 * 10**9 + np.array([0, 0, 6, 50, 55])
+    events = Events(np.array([0, 0, 1, 0, 0]), np.array([1, 2, 0, 3, 3]), time)
+    within = sources._gaps(events, time[[2, 4]], 4).toarray()  # a tie; 4 up to 8
+    np.testing.assert_array_equal(within, [[1, 2], [0, 1], [0, 0], [0, 1]])
+    assert sources._gaps(events, time[:0], 4).sum() == within.sum() + 1
+
+
+def test_features_ignore_units_and_survive_outliers():
+    changed = RAW * np.float32([1e-6, 1, 1e6, 3, 1]) + np.float32([0, 50, 0, 0, 0])
+    np.testing.assert_allclose(sources.Features(changed, np.arange(60))[:], FEATURES[:], atol=1e-4)
+    changed[0, 1] = 3e38
+    assert np.corrcoef(sources.Features(changed, np.arange(60))[1:][:, 2], RAW[1:, 1])[0, 1] > 0.8
+
+
+def test_folds_take_alike_from_each_class():
+    known = Labels(np.arange(11), np.array([2, 0, 1, 0, 1, 2, 2, 2, 2, 2, 2]), 3)
+    assert Counter(known.label[known.folds() == 0]) == {0: 1, 1: 1, 2: 2}
+    assert Counter(known.label[known.folds() == 1]) == {0: 1, 1: 1, 2: 2}
+
+
+def test_weights_minimise_the_loss_and_are_never_negative():
+    evidence, labels = RNG.normal(size=(3, 4, 200)).astype(np.float32), np.arange(200) % 4
+    evidence[:, labels, np.arange(200)] += np.array([[1], [-1], [2]])
+    defaults = np.array([0.5, 0.5, 0.0])
+    found = stacking.fit_weights(evidence, labels, defaults)
+    errors = softmax(np.tensordot(found, evidence, 1), axis=0) - np.eye(4)[:, labels]
+    slope = (evidence * errors).sum((1, 2)) + stacking.PULL * (found - defaults)
+    assert found[1] == 0 and slope[1] > 0
+    np.testing.assert_allclose(slope[[0, 2]], 0, atol=0.1)
 
 
 def test_leaving_a_node_out_equals_never_learning_it():
-    memory, factor = learn(START, LABELS, LABELS >= 0)
-    quick = content.left_out(memory, factor, FEATURES, LABELS)
-    for node in range(6):
-        others = np.arange(60) != node
-        slow = content.read(learn(START, np.where(others, LABELS, -1), others)[0], FEATURES)
-        np.testing.assert_allclose(quick.kernel[node], slow.kernel[node], atol=1e-4)
-        # The amount of shrinkage is not refitted.
-        np.testing.assert_allclose(quick.distance[node], slow.distance[node], rtol=0.03)
-
-
-def test_a_corrected_label_leaves_no_trace():
-    wrong = np.where(np.arange(60) < 20, (LABELS + 1) % 3, LABELS)
-    corrected, _ = learn(learn(START, wrong, wrong >= 0)[0], LABELS, wrong != LABELS)
-    clean, _ = learn(START, LABELS, LABELS >= 0)
-    for name in ("weights", "means", "whitener"):
-        np.testing.assert_allclose(corrected[name], clean[name], atol=1e-3)
-
-
-def test_gaps_are_counted_within_a_period_only():
-    origin, unit = 1_700_000_000 * 10**9, np.asarray(2.0)
-    first = Events(np.array([0, 0, 1]), np.array([1, 2, 0]), origin + np.array([0, 0, 6]))
-    gaps = counts.add_gaps(np.zeros((0, counts.GAP_BINS), np.int32), first, 3, unit)
-    later = Events(np.array([0]), np.array([3]), origin + np.array([50]))
-    expected = np.zeros((4, counts.GAP_BINS))
-    expected[0, 0] = expected[:2, 14] = 1  # a tie, and 3 units: above 2, up to 4
-    np.testing.assert_array_equal(counts.add_gaps(gaps, later, 4, unit), expected)
-
-
-def test_a_training_node_does_not_vouch_for_itself():
-    met, label = np.array([[9, 0], [0, 4], [3, 1]]), np.array([0, 1, -1])
-    table = counts.class_table(met, label, 2)
-    np.testing.assert_array_equal(table, met[:2])
-    for column in counts.evidence(table, met[:2], label[:2]):
-        np.testing.assert_allclose(np.diag(column), 0, atol=1e-6)
-
-
-def test_weights_match_a_general_optimiser():
-    evidence, importance = RNG.normal(size=(60, 3, 4)), RNG.random(60)
-    evidence[np.arange(60), LABELS] += [0, 1, -1, 30]
-    defaults = np.array([1.0, 0.0, 5.0, -1.0])
-
-    def loss(weights):
-        fit = log_softmax(evidence @ weights, axis=1)[np.arange(60), LABELS] @ importance
-        return stacking.PULL / 2 * np.square(weights - defaults).sum() - fit
-
-    found = stacking.fit_weights(evidence, LABELS, defaults, importance)
-    np.testing.assert_allclose(found, minimize(loss, defaults).x, atol=2e-3)
-
-
-def test_messages_match_a_loop():
-    near, met = RNG.integers(NOBODY, 12, (12, 3)), RNG.integers(0, 3, (12, 2))
-    label, logits = np.array([0, 1, 0, 1] + [-1] * 8), RNG.normal(size=(12, 2))
-    history = SimpleNamespace(label=label, label_counts=met, latest=Latest(near, near, near))
-    table = np.array([[8.0, 1], [3, 5]])
-    nodes = np.arange(3, 12)
-    sent = messages.Messages(history, nodes, table)
-    ratios, background = np.exp(counts.log_ratios(table)), (met.sum(0) + 1) / (met.sum() + 2)
-    for row, node in enumerate(nodes):
-        senders = [
-            other
-            for other in range(4, 12)
-            if other != node and (other in near[node] or (node in near[other] and node > 3))
-        ]
-        heard = sum(np.log(ratios @ softmax(logits[other])) for other in senders)
-        heard /= max(len(senders) + met[node].sum(), 1) ** 0.5
-        np.testing.assert_allclose(sent.heard(logits[nodes])[row], heard, atol=1e-5)
-        shares = sum(met[other] / (met[other].sum() + 1) for other in near[node] if other >= 0)
-        second = np.log((shares / background + 1) / (np.sum(shares) + 1))
-        np.testing.assert_allclose(sent.second[row], second, atol=1e-5)
-
-
-def test_unknown_rises_with_each_sign():
-    known = np.tile(np.arange(100.0), (3, 1))
-    scores = novelty.unknown(known, np.array([[50, 99, 99, 99], [50, 50, 99, 99], [50] * 3 + [99]]))
-    assert scores[0] < 0.2 and scores[-1] > 0.95 and (np.diff(scores) > 0).all()
+    rows, targets = FEATURES[:], RNG.normal(size=60).astype(np.float32)
+    weights = np.linalg.solve(rows[1:].T @ rows[1:] + np.eye(6), rows[1:].T @ targets[1:])
+    assert np.isclose(novelty._left_out(FEATURES, targets)[0], rows[0] @ weights, atol=1e-4)

@@ -10,14 +10,12 @@ import pytest
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TEST, TRAIN, UNASSIGNED
 from otgnet_jax.graph.protocol import draw_split
-from otgnet_jax.learners import plus
 
-otg.register("small-plus", replace(plus.METHOD, strategy=plus.Parts(random_features=64)))
 GRAPH = otg.synthesize(nodes=360, events=2000, features=8, labelled=0.9, late_share=0.2)
-both = pytest.mark.parametrize("method", ["small-plus", "ridge"])
+both = pytest.mark.parametrize("method", ["otgnet-plus", "ridge"])
 
 
-def run(graph, method="small-plus", out=None, resume=False, **settings):
+def run(graph, method="otgnet-plus", out=None, resume=False, **settings):
     config = otg.Config(method=method, ridge_features=64, **settings)
     return otg.run(graph, config, out=out, resume=resume)
 
@@ -35,9 +33,6 @@ def test_resuming_repeats_the_run_bit_for_bit(method, tmp_path):
     resumed = run(GRAPH, method, tmp_path / "run", resume=True)
     jax.tree.map(np.testing.assert_array_equal, whole.checkpoint.memory, resumed.checkpoint.memory)
     pd.testing.assert_frame_equal(whole.predictions, resumed.predictions, check_exact=True)
-    assert not np.array_equal(
-        whole.hidden.probabilities, run(GRAPH, method, seed=1).hidden.probabilities
-    )
 
 
 @both
@@ -55,10 +50,9 @@ def test_test_labels_change_no_prediction(method):
         ({"features": GRAPH.features[:, :0]}, {}),
         ({"features": np.ones_like(GRAPH.features)}, {}),
         ({}, {"per_task_heads": True}),
-        ({}, {"buffer_nodes": 0}),
         ({}, {"periods": "1000000,2000000,2592000,4000000,5184000,7000000"}),
     ],
-    ids=["no features", "constant features", "heads", "no buffer", "periods with no new class"],
+    ids=["no features", "constant features", "heads", "periods with no new class"],
 )
 def test_learns_under_other_conditions(method, changes, settings):
     assert run(replace(GRAPH, **changes), method, **settings).class_incremental.ap > 70
@@ -90,25 +84,6 @@ def test_update_and_predict_leave_the_run_as_it_was(method):
     updated = otg.update(result, arrays(src, dst, [None] + ["novel"] * 11, ids, 10**8))
     assert updated.predictions.set_index("node").predicted["new 0"] == "novel"
     jax.tree.map(np.testing.assert_array_equal, before, result.checkpoint.memory)
-
-
-def test_a_corrected_label_leaves_the_buffer_and_the_sums():
-    result = run(GRAPH)
-    node, old = result.triads.s[0], result.triads["class"][0]
-    updated = otg.update(result, arrays([], [], ["class_8"], [node], partial=True))
-    assert old != "class_8" and set(updated.triads.query("s == @node")["class"]) == {"class_8"}
-    memory, label = updated.checkpoint.memory, updated.checkpoint.history.label
-    sizes = memory["content"]["moments"]["cross"][0]
-    np.testing.assert_array_equal(sizes, np.bincount(label[label >= 0]))
-
-
-def test_memory_does_not_grow_with_events():
-    def shapes(events):
-        result = run(otg.synthesize(nodes=360, events=events, features=8), buffer_nodes=10)
-        assert result.triads["class"].value_counts().eq(10).all()
-        return jax.tree.map(np.shape, result.checkpoint.memory)
-
-    assert shapes(1000) == shapes(8000)
 
 
 def test_finds_a_class_that_shows_only_in_timing():

@@ -43,23 +43,9 @@ class HashedText:
     def __call__(self, texts: pa.Array) -> np.ndarray:
         words, counts = count_words(texts)
         counts.data[:] = find(words, text_array(_COMMON_WORDS.split()))[counts.indices] < 0
-        vectors = (counts @ self._word_vectors(words.to_pylist())).toarray()
+        vectors = (counts @ count_pieces(words.to_pylist(), self.width)).toarray()
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
         return vectors
-
-    def _word_vectors(self, words: list[str]) -> sparse.csr_array:
-        marked = [f"<{word}>".ljust(_GRAM) for word in words]
-        letters = np.frombuffer("".join(marked).encode("utf-32-le"), "<u4").astype(np.uint64)
-        grams = np.array([len(word) - _GRAM + 1 for word in marked], np.int64)
-        word = np.repeat(np.arange(len(words)), grams)
-        start = np.arange(len(word)) + word * (_GRAM - 1)
-        hashes = np.zeros(len(word), np.uint64)
-        for offset in range(_GRAM):
-            hashes = (hashes + letters[start + offset]) * np.uint64(0x9E3779B97F4A7C15)
-            hashes ^= hashes >> np.uint64(32)
-        signs = np.where(hashes >> np.uint64(63), -1, 1).astype(np.float32)
-        place = (hashes % np.uint64(self.width)).astype(np.int32)
-        return sparse.csr_array((signs, (word, place)), shape=(len(words), self.width))
 
 
 class WordVectors:
@@ -144,6 +130,22 @@ def count_words(texts: pa.Array) -> tuple[pa.Array, sparse.csr_array]:
     spaced = pc.replace_substring_regex(pieces, r"[^\pL\pN\pM]+", " ")
     words, in_piece = _count(pc.utf8_split_whitespace(spaced))
     return words, in_text @ in_piece
+
+
+def count_pieces(words: list[str], width: int) -> sparse.csr_array:
+    """[words, width]: signed counts of each word's four-letter pieces, placed by a hash."""
+    marked = [f"<{word}>".ljust(_GRAM) for word in words]
+    letters = np.frombuffer("".join(marked).encode("utf-32-le"), "<u4").astype(np.uint64)
+    grams = np.array([len(word) - _GRAM + 1 for word in marked], np.int64)
+    word = np.repeat(np.arange(len(words)), grams)
+    start = np.arange(len(word)) + word * (_GRAM - 1)
+    hashes = np.zeros(len(word), np.uint64)
+    for offset in range(_GRAM):
+        hashes = (hashes + letters[start + offset]) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(32)
+    signs = np.where(hashes >> np.uint64(63), -1, 1).astype(np.float32)
+    place = (hashes % np.uint64(width)).astype(np.int32)
+    return sparse.csr_array((signs, (word, place)), shape=(len(words), width))
 
 
 def _count(lists: pa.Array) -> tuple[pa.Array, sparse.csr_array]:

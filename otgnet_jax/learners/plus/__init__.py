@@ -1,4 +1,4 @@
-"""`otgnet-plus`: experts that cannot forget, combined by a few weights fitted on replayed nodes."""
+"""`otgnet-plus`: simple experts, fitted on all the facts and weighed on labels they never saw."""
 
 from otgnet_jax.learners.plus.learner import Parts, PlusLearner
 from otgnet_jax.methods.learner import Method
@@ -6,7 +6,7 @@ from otgnet_jax.methods.learner import Method
 METHOD = Method(
     backbone=None,
     strategy=Parts(),
-    summary="closed-form experts on features, neighbours and timing; the most accurate",
+    summary="experts on text, features, users, links and time; the most accurate",
     learner=PlusLearner,
     over_budget=True,
 )

@@ -1,52 +1,102 @@
-"""What each expert says about a node, as columns of evidence for each class."""
+"""The experts. Each gives columns of evidence, which hold one number per node and class."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from otgnet_jax.graph.history import History
-from otgnet_jax.learners.plus import content, counts
-from otgnet_jax.methods.learner import Memory
+from otgnet_jax.learners.plus.labels import Labels
+from otgnet_jax.learners.plus.regression import solve_dual
+from otgnet_jax.learners.plus.sources import Sources, Tokens
 
-# Each expert's columns, by the weights that they have before any node is seen.
-DEFAULT_WEIGHTS = {
-    "sizes": (0.5,),
-    "kernel": (0.5, 0.3),
-    "discriminant": (0.3,),
-    "labels": (0.3, 0.5, 0.3, 0.0),
-    "timing": (0.1, 0.2, 0.1),
-}
-KERNEL_SCALE = 5  # brings the regression's outputs to the size of logits
-KERNEL_FLOOR = 0.02  # under their logarithm; smaller outputs are noise
-
-
-class Evidence(NamedTuple):
-    columns: np.ndarray  # [nodes, classes, columns]
-    distance: np.ndarray  # [nodes] of the node's features from the nearest class's mean
+Rows = np.ndarray | slice
+Reader = Callable[[Rows], np.ndarray]
+PENALTIES = {"text": 1.0, "users": 1.0, "links": 0.3, "time": 1.0}
+SCALE = 5  # brings a regression's outputs to the size of logits
+KERNEL_FLOOR = 0.03  # under the outputs' logarithm; smaller outputs are noise
+PSEUDO_COUNT = 0.5  # per cell of a class table
+VOTE_FLOOR = 0.2  # votes for the classes' overall shares, added to every node's
+SMOOTHING = 0.1  # of the mean count, added to each of naive Bayes's counts
 
 
-def consult(
-    experts: tuple[str, ...],
-    memory: Memory,
-    history: History,
-    nodes: np.ndarray,
-    factor: np.ndarray | None = None,
-) -> Evidence:
-    """With `content.learn`'s factor the nodes are training nodes, each judged as if unseen."""
-    features, met = history.features[nodes], history.label_counts[nodes]
-    if factor is None:
-        labels, gaps = None, memory["gaps"]["all"][nodes]
-        own = content.read(memory["content"], features)
-    else:
-        labels, gaps = history.label[nodes], memory["gaps"]["training"][nodes]
-        own = content.left_out(memory["content"], factor, features, labels)
-    nearest = own.distance.min(axis=1)
-    columns = {
-        "sizes": [np.broadcast_to(np.log(content.class_sizes(memory["content"]) + 0.5), met.shape)],
-        "kernel": [KERNEL_SCALE * own.kernel, np.log(np.maximum(own.kernel, 0) + KERNEL_FLOOR)],
-        "discriminant": [(nearest[:, None] - own.distance) / 2],
-        "labels": [*counts.evidence(memory["tables"]["labels"], met, labels), np.log1p(met)],
-        "timing": counts.evidence(memory["tables"]["gaps"], gaps, labels),
-    }
-    chosen = [column for name in experts for column in columns[name]]
-    return Evidence(np.stack(chosen, axis=-1, dtype=np.float32), nearest)
+class Column(NamedTuple):
+    kind: str
+    default: float  # its weight before any label is seen
+    read: Reader
+
+
+def from_labels(sources: Sources, fit: Labels, kernel: np.ndarray | None) -> Iterator[Column]:
+    """`kernel` holds this fit's kernel regression for every node."""
+    one_hot, sizes = fit.one_hot(len(sources.order)), np.log(fit.sizes() + 0.5, dtype=np.float32)
+    everyone = np.arange(len(sources.order))
+    yield Column("class sizes", 0.3, lambda rows: np.tile(sizes, (len(everyone[rows]), 1)))
+    for kind, tokens in sources.tokens.items():
+        yield Column(kind, 0.6 if kind == "text" else 0.2, _ridge(tokens, fit, PENALTIES[kind]))
+    if kernel is not None:
+        shares = fit.shares()
+        yield Column("features", 0.3, lambda rows: SCALE * kernel[rows])
+        yield Column(
+            "features", 0.3, lambda rows: np.log((kernel[rows] + shares).clip(0) + KERNEL_FLOOR)
+        )
+    if sources.links is not None:
+        met = sources.links @ one_hot
+        yield Column("links", 0.2, _class_table(met, one_hot))
+        yield Column("links", 0.0, lambda rows: np.log1p(met[rows].toarray()))
+    if sources.gaps is not None:
+        yield Column("rhythm", 0.0, _class_table(sources.gaps, one_hot))
+
+
+def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
+    """Learns from all nodes: a belief is a label, or else the last round's probabilities."""
+    for kind, tokens in sources.tokens.items():
+        if kind != "time":
+            yield Column(kind, 0.2, votes(tokens.weights, beliefs))
+            yield Column(kind, 0.2, _naive_bayes(tokens, beliefs))
+
+
+def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
+    shown = tokens.take(fit.nodes)
+    return _linear(tokens, shown.to_pieces(SCALE * solve_dual(shown, fit.targets(), penalty)))
+
+
+def _class_table(counts: sparse.csr_array, one_hot: sparse.csr_array) -> Reader:
+    """The log-likelihood ratio of a node's counts under each class's totals.
+
+    One node's events are far from independent, so the sum grows only as their square root.
+    """
+    table = (counts.T @ one_hot).toarray()
+    overall = (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
+    table += PSEUDO_COUNT * len(table) * overall
+    ratios = np.log(table / table.sum(axis=0) / overall)
+    return lambda rows: counts[rows] @ ratios / np.sqrt(counts[rows].sum(axis=1) + 1)[:, None]
+
+
+def votes(weights: sparse.csr_array, beliefs: np.ndarray) -> Reader:
+    """Each of a node's tokens votes with the mean belief of the other nodes that have it."""
+    holds = sparse.csr_array(
+        (np.ones_like(weights.data), weights.indices, weights.indptr), weights.shape
+    )
+    part = 1 / np.maximum(holds.sum(axis=0), 1)
+    means = holds.T @ beliefs * part[:, None]
+    overall = (beliefs.sum(axis=0) + 0.5) / (len(beliefs) + beliefs.shape[1] / 2)
+
+    def read(rows: Rows) -> np.ndarray:
+        own = holds[rows]
+        cast = (own @ means - (own @ part)[:, None] * beliefs[rows]).clip(0)
+        return np.log((cast / overall + VOTE_FLOOR) / (cast.sum(axis=1) + VOTE_FLOOR)[:, None])
+
+    return read
+
+
+def _naive_bayes(tokens: Tokens, beliefs: np.ndarray) -> Reader:
+    counts = tokens.to_pieces(beliefs)
+    counts += SMOOTHING * counts.mean()
+    log_shares = np.log(counts / counts.sum(axis=0))
+    log_shares -= log_shares.mean(axis=1, keepdims=True)
+    return _linear(tokens, log_shares / 3)
+
+
+def _linear(tokens: Tokens, by_piece: np.ndarray) -> Reader:
+    by_token = tokens.to_tokens(by_piece)
+    return lambda rows: tokens.weights[rows] @ by_token

@@ -1,0 +1,113 @@
+"""Fits the experts with and without each fold, and weighs them on the labels they did not see."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from otgnet_jax.learners.plus import experts
+from otgnet_jax.learners.plus.experts import Column, Rows
+from otgnet_jax.learners.plus.labels import Labels
+from otgnet_jax.learners.plus.regression import KernelRidge
+from otgnet_jax.learners.plus.sources import Sources
+from otgnet_jax.learners.plus.stacking import fit_weights
+
+WEIGHED_CELLS = 120_000  # nodes × classes that the weights are fitted on
+OWN_CONTENT = ("class sizes", "text", "features")
+THREADS = 3
+EVERYONE = slice(None)
+
+
+class Verdict(NamedTuple):
+    """A labelled node's rows come from the fit that had its fold hidden."""
+
+    logits: np.ndarray  # [nodes, classes]
+    baseline: np.ndarray  # [nodes, classes], from each node's own text and features alone
+    weights: list[np.ndarray]  # for each round, of the fit on all labels
+
+
+class Member:
+    """The experts on one set of labels. Each round adds what the last one's beliefs say."""
+
+    def __init__(self, sources: Sources, fit: Labels, kernel: np.ndarray | None) -> None:
+        self._sources, self.fit = sources, fit
+        self.direct = self.columns = list(experts.from_labels(sources, fit, kernel))
+
+    def believe(self, weights: np.ndarray) -> None:
+        beliefs = softmax(combine(self.columns, weights, EVERYONE), axis=1)
+        beliefs[self.fit.nodes] = 0
+        beliefs[self.fit.nodes, self.fit.label] = 1
+        self.columns = self.direct  # frees the last round's tables first
+        self.columns = [*self.direct, *experts.from_beliefs(self._sources, beliefs)]
+
+
+class Committee:
+    def __init__(self, sources: Sources, known: Labels) -> None:
+        self.sources, self.known = sources, known
+
+    @cached_property
+    def kernel(self) -> KernelRidge | None:
+        return self.sources.features and KernelRidge(self.sources.features, self.known)
+
+    def members(self, fits: Sequence[Labels]) -> list[Member]:
+        nodes = len(self.sources.order)
+        outputs = self.kernel.predict(fits, nodes) if self.kernel else [None] * len(fits)
+        return in_threads(partial(Member, self.sources), fits, outputs)
+
+    def judge(self, rounds: int) -> Verdict:
+        known, fold = self.known, self.known.folds()
+        hidden = [known.take(fold == each) for each in range(fold.max() + 1)]
+        members = self.members([known, *(known.take(fold != f) for f in range(len(hidden)))])
+        # A class's only node cannot show how well that class is recognised.
+        useful = np.flatnonzero(known.sizes()[known.label] > 1)[: WEIGHED_CELLS // known.classes]
+        samples = [known.take(useful[fold[useful] == each]) for each in range(len(hidden))]
+
+        def merged(columns: Iterable[list[Column]], weights: list[np.ndarray]) -> np.ndarray:
+            pairs = zip(columns, weights, strict=True)
+            logits = combine(*next(pairs), EVERYONE)
+            for part, pair in zip(hidden, pairs, strict=True):
+                logits[part.nodes] = combine(*pair, part.nodes)
+            return logits
+
+        own = [[c for c in member.direct if c.kind in OWN_CONTENT] for member in members]
+        baseline = merged(own, _weigh(own[1:], samples))
+        weights = [_weigh([member.columns for member in members[1:]], samples)]
+        for _ in range(rounds):
+            in_threads(Member.believe, members, weights[-1])
+            weights.append(_weigh([member.columns for member in members[1:]], samples))
+        logits = merged([member.columns for member in members], weights[-1])
+        return Verdict(logits, baseline, [each[0] for each in weights])
+
+
+def in_threads(work: Callable, *arguments: Iterable) -> list[Any]:
+    """Sparse products use one core each. More threads would hold more tables at once."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(work, *arguments))
+
+
+def combine(columns: Sequence[Column], weights: np.ndarray, rows: Rows) -> np.ndarray:
+    logits = weights[0] * columns[0].read(rows)
+    for column, weight in zip(columns[1:], weights[1:], strict=True):
+        if weight:
+            logits += weight * column.read(rows)
+    return logits
+
+
+def _weigh(columns: Iterable[list[Column]], samples: Sequence[Labels]) -> list[np.ndarray]:
+    """Weights from all folds' hidden nodes, and then for each fold from the other folds' alone."""
+    parts = []
+    for own, sample in zip(columns, samples, strict=True):
+        parts.append(np.stack([column.read(sample.nodes).T for column in own], dtype=np.float32))
+        defaults = np.array([column.default for column in own])
+    evidence = np.concatenate(parts, axis=2)
+    labels = np.concatenate([sample.label for sample in samples])
+    fold = np.repeat(np.arange(len(samples)), [len(sample.nodes) for sample in samples])
+    whole = fit_weights(evidence, labels, defaults)
+    others = (fold != each for each in range(len(samples)))
+    return [
+        whole,
+        *(fit_weights(evidence.compress(o, 2), labels[o], defaults, whole) for o in others),
+    ]
