@@ -6,6 +6,7 @@ replaces the stored one, and a blank erases nothing.
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -61,7 +62,9 @@ def _pair_off(events: Sequence[np.ndarray], stored: Sequence[np.ndarray]) -> np.
 def joined_touches(*logs: Touches) -> Touches:
     """Their distinct rows, sorted by user, time and item."""
     both = Touches(*map(np.concatenate, zip(*logs, strict=True)))
-    moment = ranks(both.user) * len(both.user) + ranks(both.time)
+    with ThreadPoolExecutor(2) as pool:
+        users, times = pool.map(ranks, (both.user, both.time))
+    moment = users * len(users) + times
     order = sort_order(moment, both.item)
     return both.take(order[run_starts(moment[order]) | run_starts(both.item[order])])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -144,8 +145,8 @@ def build(
     check_feature_size(given.table.source, len(nodes.ids), width)
     relabelled, edited = _enter_labels(now, nodes, unlabelled), content.enter(now, nodes, gone)
     written = np.setdiff1d(np.r_[np.flatnonzero(~known), relabelled, edited], np.flatnonzero(gone))
-    with staged(Path(out)) as draft:
-        write_edges(draft, nodes.ids, src, dst, Times(time, settings.dated))
+    with staged(Path(out)) as draft, ThreadPoolExecutor(1) as pool:
+        edges = pool.submit(write_edges, draft, nodes.ids, src, dst, Times(time, settings.dated))
         _write_nodes(draft, nodes, given, written, unlabelled)
         if width:
             np.save(draft / "features.npy", content.features(now, written))
@@ -159,6 +160,7 @@ def build(
             features=layout.recipe,
             **asdict(settings),
         )
+        edges.result()
     kept = ~(gone[before.touches.item] | np.isin(before.touches.user, removals.users))
     return BuildSummary(
         log_rows=log_rows,

@@ -41,6 +41,7 @@ class Items(NamedTuple):
 class LogTable(NamedTuple):
     rows: Table
     times: Times
+    items: pa.DictionaryArray
     by_user: np.ndarray  # which rows name a user, as opposed to a guest
     users: np.ndarray  # the hash of each row's user
 
@@ -84,12 +85,13 @@ def read_log(source: Any, user: str, item: str, time: str, progress: bool) -> Lo
     rows = _renamed(rows, user=user, item=item, time=time)
     with ThreadPoolExecutor(1) as pool:
         times = pool.submit(read_times, rows)
+        items = pool.submit(lambda: rows.ids("item").dictionary_encode())
         names = rows.text("user").dictionary_encode()
         by_user = ~matches(names.dictionary, _NOBODY)[to_numpy(names.indices)]
         users = user_keys(names)
     if pa.types.is_floating(rows.columns["user"].type):
         rows.take(np.flatnonzero(by_user)).ids("user")  # refuses ids that have lost digits
-    return LogTable(rows, times.result(), by_user, users)
+    return LogTable(rows, times.result(), items.result(), by_user, users)
 
 
 def refuse_other_clock(log: LogTable, past: Ledger, dated: bool) -> None:
@@ -105,8 +107,7 @@ def refuse_other_clock(log: LogTable, past: Ledger, dated: bool) -> None:
 def with_log_items(items: Items, log: LogTable, past: Ledger) -> tuple[NodeTable, Touches]:
     """All items so far, and the log's rows that name a user, as numbers."""
     rows, source = log.rows, items.table.source
-    encoded = rows.ids("item").dictionary_encode()
-    touched, which = encoded.dictionary, to_numpy(encoded.indices)
+    touched, which = log.items.dictionary, to_numpy(log.items.indices)
     refuse_total_row(items.table, "item", touched, past.ids)
     familiar = pa.concat_arrays([items.nodes.ids, past.ids])
     strange = find(touched, familiar) < 0

@@ -33,9 +33,11 @@ class Layout:
 
     @property
     def recipe(self) -> str | None:
-        embeddings = self.embedding_width and f"given embeddings, width {self.embedding_width}"
+        embeddings = [f"given embeddings, width {self.embedding_width}"] * bool(
+            self.embedding_width
+        )
         columns = [f"{kind} {name}" for name, kind in self.columns.items()]
-        return "; ".join(filter(None, [self.text, embeddings, *columns])) or None
+        return "; ".join(filter(None, [self.text, *embeddings, *columns])) or None
 
     @property
     def stored_widths(self) -> list[int]:
