@@ -117,7 +117,12 @@ def by_name(result):
 def test_plus_predicts_from_the_facts_alone(seed):
     predicted, result, whole = deliver(seed, PLUS)
     assert by_name(result) == by_name(whole)
-    assert set(predicted.table.node) >= set(whole.predictions.query("split == 'unlabelled'").node)
+    expected, *found = (
+        table.query("split == 'unlabelled'").set_index("node").sort_index()
+        for table in (whole.predictions, result.predictions, predicted.table)
+    )
+    for table in found:
+        pd.testing.assert_frame_equal(table, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(12))
