@@ -99,7 +99,7 @@ def _estimate(data: str, plans: "list[RowPlan]", probe: "Run") -> str:
     left = [r.config for p in plans for r in p.runs if r.source.name == data and not r.finished]
     least = sum(rest + epoch * min(config.patience + 1, config.epochs) for config in left)
     most = sum(rest + epoch * config.epochs for config in left)
-    span = f"{_span(least)} to {_span(most)}"
+    span = " to ".join(dict.fromkeys(map(_span, (least, most))))
     return f"{data}: {len(left):,} runs are left, about {span} of one worker's time."
 
 

@@ -94,10 +94,10 @@ def _caption(rows: Sequence[MethodRow], score: str, seeds: int | None) -> str:
     return " ".join(sentences)
 
 
-def _records(rows: Sequence[MethodRow]) -> list[dict[Column, Any]]:
+def _records(rows: Sequence[MethodRow]) -> list[dict[Any, Any]]:
     """For the CSV file: one line for each graph and method, with both scores."""
 
-    def cells(row: MethodRow) -> dict[Column, Any]:
+    def cells(row: MethodRow) -> dict[str, Any]:
         theirs = paper.published(row.preset).get(row.method, {})
         seconds = spread(map(working_seconds, row.results.values()))
         scores = {

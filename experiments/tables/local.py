@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from itertools import pairwise
@@ -26,7 +26,7 @@ def run_locally(jobs: Sequence[Job], workers: int, ended: Callable[[Run], None])
     with ExitStack() as stack:
         shares = machine_shares(min(workers, len(jobs)))
         free = [stack.enter_context(closing(_work(queue, share, ended))) for share in shares]
-        running: dict[Future, Iterator[Future]] = {}
+        running: dict[Future, Generator[Future, None, None]] = {}
         while running := running | {
             started: slot for slot in free if (started := next(slot, None))
         }:

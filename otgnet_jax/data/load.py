@@ -104,7 +104,7 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
         raise InputError(f"{folder}: has no edges.csv (or .tsv, .xlsx, .jsonl or .parquet).")
     if nodes_file is None and not partial:
         raise InputError(f"{folder}: has no nodes.csv (or .tsv, .xlsx, .jsonl or .parquet).")
-    features, edge_features = (file and Features.from_file(file) for file in arrays)
+    features, edge_features = (Features.from_file(file) if file else None for file in arrays)
     if nodes_file is None:
         nodes = Table.from_columns(str(folder / "nodes.csv"), dict.fromkeys(NODE_COLUMNS, ()))
     else:

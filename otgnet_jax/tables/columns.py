@@ -46,7 +46,7 @@ def is_blank(text: pa.Array) -> np.ndarray:
 
 
 def is_ascii(text: pa.Array) -> bool:
-    return to_numpy(pc.string_is_ascii(text)).all()
+    return bool(to_numpy(pc.string_is_ascii(text)).all())
 
 
 def as_text(column: pa.Array) -> pa.Array:
