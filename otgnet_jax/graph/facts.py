@@ -23,6 +23,7 @@ class Facts(NamedTuple):
     texts: np.ndarray | None = None  # object [nodes]: "" for a node without a text
     touches: Touches | None = None  # distinct rows; users are hashes, and items are nodes
     hashed_width: int = 0  # this many leading columns of `features` only restate `texts`
+    dropped_width: int = 0  # or this many were left out, for a method that reads the texts
     names_tasks: bool = False  # the data or the settings group the classes into tasks
     gives_split: bool = False  # the data marks some node as train, val or test
 
@@ -31,10 +32,16 @@ class Facts(NamedTuple):
         """The features that say more than the texts' words: embeddings and the user's columns."""
         return self.features[:, self.hashed_width :]
 
-    def with_hashed(self, width: int) -> "Facts":
-        """Marks the leading columns as hashed text, if every text that they hash is here."""
-        if self.texts is None or self.features[self.texts == "", :width].any():
+    def with_hashed(self, width: int, drop: bool = False) -> "Facts":
+        """Marks or drops the leading columns as hashed text, if every text they hash is here."""
+        if (
+            self.dropped_width
+            or self.texts is None
+            or self.features[self.texts == "", :width].any()
+        ):
             width = 0
+        if drop and width:
+            return self._replace(features=self.features[:, width:].copy(), dropped_width=width)
         return self._replace(hashed_width=width)
 
     def head(self, nodes: int, events: int) -> "Facts":

@@ -71,8 +71,8 @@ def _check_events(last: Checkpoint, graph: TemporalGraph) -> None:
 
 
 def _check_features(last: Checkpoint, graph: TemporalGraph) -> None:
-    features = graph.sources.features
-    width, trained_width = graph.features.shape[1], last.history.features.shape[1]
+    features, dropped = graph.sources.features, last.history.facts.dropped_width
+    width, trained_width = graph.features.shape[1], last.history.features.shape[1] + dropped
     if width != trained_width:
         raise InputError(
             f"{features}: comes with {width} features a node, but the run had {trained_width}"
@@ -82,4 +82,9 @@ def _check_features(last: Checkpoint, graph: TemporalGraph) -> None:
         raise InputError(
             f"{features}: these features ({recipes[0]}) were made another way than the run's "
             f"({recipes[1]}); build the data with the same feature options"
+        )
+    if graph.texts is None and graph.features[:, :dropped].any():
+        raise InputError(
+            f"{features}: comes without the texts, which the run reads; give the whole folder as "
+            "`otgnet build` wrote it"
         )

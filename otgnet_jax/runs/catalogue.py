@@ -64,7 +64,9 @@ def schedule_for(graph: TemporalGraph, config: Config) -> Schedule:
     return make_schedule(graph, config.split_seed, config.classes_per_task, periods)
 
 
-def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalogue, Period]]:
+def arrivals(
+    graph: TemporalGraph, schedule: Schedule, reads_text: bool = False
+) -> Iterator[tuple[Catalogue, Period]]:
     """The stream, one period at a time. Nodes are numbered in order of arrival."""
     order = np.argsort(schedule.node_period, kind="stable")
     row_of = invert(order)
@@ -85,7 +87,7 @@ def arrivals(graph: TemporalGraph, schedule: Schedule) -> Iterator[tuple[Catalog
         graph.log and touches_by_row(graph.log, nodes[0]),
         names_tasks=schedule.names_tasks,
     )
-    whole = whole.with_hashed(hashed_width(graph.feature_recipe))
+    whole = whole.with_hashed(hashed_width(graph.feature_recipe), drop=reads_text)
     del graph
     node_stops = np.bincount(schedule.node_period, minlength=schedule.periods).cumsum()
     event_stops = np.bincount(schedule.event_period, minlength=schedule.periods).cumsum()

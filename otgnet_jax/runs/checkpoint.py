@@ -22,7 +22,7 @@ from otgnet_jax.runs.folder import CHECKPOINT, CURVES, RESULT
 from otgnet_jax.tables.files import staged
 
 FORMAT = 2
-_FLAGS = ("hashed_width", "names_tasks", "gives_split")  # the facts that are no arrays
+_FLAGS = ("hashed_width", "dropped_width", "names_tasks", "gives_split")  # no arrays
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,7 +96,7 @@ def _with_nodes(old: Facts, graph: TemporalGraph, rows: np.ndarray) -> tuple[Fac
     known, added = len(old.keys), graph.node_ids[rows >= len(old.keys)]
     features, edited = np.pad(old.features, ((0, len(added)), (0, 0))), rows[:0]
     if graph.features.any():
-        edited = changes.overwrite(features, rows, graph.features, blank=0)
+        edited = changes.overwrite(features, rows, graph.features[:, old.dropped_width :], blank=0)
     texts = old.texts
     if texts is not None or graph.texts is not None:
         texts = np.full(len(features), "", object)

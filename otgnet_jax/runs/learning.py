@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from otgnet_jax.data.graph import TEST, VAL
+from otgnet_jax.data.graph import NO_LABEL, TEST, VAL
 from otgnet_jax.engine import heap
 from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import TrainingError
@@ -65,7 +65,8 @@ def next_task(
     """The task that follows a checkpoint, and whether the learner goes on from its memory."""
     index, neighbours = len(last.log) if last else 0, learner.config.neighbours
     if learner.cross_validates and not (period.facts.names_tasks or period.facts.gives_split):
-        period = period._replace(label=catalogue.truth.astype(np.int32))
+        seen = catalogue.truth < len(catalogue.class_task)
+        period = period._replace(label=np.where(seen, catalogue.truth, NO_LABEL).astype(np.int32))
     if last is None or starts_anew(learner, period.facts.names_tasks):
         return open_task(index, None, period._replace(first_event=0), neighbours), False
     return open_task(index, last.history, period, neighbours, rescale=training), True

@@ -193,7 +193,7 @@ def run_together(
             sessions.append(session)
         sessions[0].monitor.say(lopsided_cut(graph, schedule, config))
         first = min(len(session.log) for session in sessions)
-        stream = islice(arrivals(graph, schedule), first, None)
+        stream = islice(arrivals(graph, schedule, make_learner(config).reads_text), first, None)
         del graph  # so that its features are freed, unless the caller holds them
         for index in range(first, tasks):
             # A kill between two seeds' checkpoints leaves some of them a task behind.

@@ -72,7 +72,7 @@ def deliveries(rng, log, items, count, chained):
         rows, options = log[(first == number) | (rng.random(len(log)) < 0.2)], {}
         if chained and number == 0:  # a robot, a hoax and a stray label, all removed at the end
             table.loc[table.item == unlabelled, "label"] = "tea"
-            table.loc[SIZE] = "hoax", "jam", "plum plum"
+            table.loc[SIZE, ["item", "label", "text"]] = "hoax", "jam", "plum plum"
             extra = [log[:12].assign(user="robot"), log[:12].assign(item="hoax")]
             rows = pd.concat([rows, *extra])
         if chained and number == count - 1:
@@ -84,6 +84,8 @@ def deliver(seed, config):
     """The run before the last delivery and after it, and one run on the whole."""
     rng = np.random.default_rng(seed)
     (log, items), chained = shop(rng), seed % 3 > 0
+    if seed % 4 == 1:
+        items["split"] = rng.choice(["train", "train", "test", ""], SIZE)
     settings = {"links": int(rng.integers(1, 4)), "window": [None, 30][seed % 2], "text_width": 16}
     runs, folder = [], None
     for number, (rows, table, options) in enumerate(
@@ -238,3 +240,25 @@ def test_events_edited_by_hand_count_as_they_stand():
     with pytest.warns(InputWarning, match="edges.csv: was edited"):
         result = otg.update(otg.run("1", READER), "2")
     assert result.checkpoint.history.facts.events.time[-1] == 500
+
+
+def test_a_run_cut_by_time_ends_with_the_same_predictions():
+    log, items = shop(np.random.default_rng(0))
+    otg.build(log, items, "data")
+    whole, cut = (otg.run("data", PLUS.with_settings(periods=cuts)) for cuts in (None, "3,5,50"))
+    assert len(cut.checkpoint.log) > 2 and not cut.checkpoint.history.facts.features.size
+    tables = (each.predictions.set_index("node").sort_index() for each in (whole, cut))
+    pd.testing.assert_frame_equal(*tables, atol=1e-3)
+    with pytest.raises(otg.InputError, match="comes without the texts"):
+        otg.predict(whole, replace(otg.load("data"), texts=None, log=None))
+
+
+@pytest.mark.parametrize("tasks", [None, [0] * 4])
+def test_scales_follow_the_features_unless_the_data_names_tasks(tasks):
+    def graph(ids, prices):
+        ends = ids[:2], ids[2:], [1, 2]
+        return otg.TemporalGraph.from_arrays(*ends, list("abab"), prices, node_ids=ids, tasks=tasks)
+
+    first = otg.run(graph([0, 1, 2, 3], [5, 15, 5, 15]), READER)
+    history = otg.update(first, graph([4, 5, 6, 7], [500, 1500, 500, 1500])).checkpoint.history
+    assert np.ptp(history.features[4:]) == pytest.approx(0 if tasks else 1.6, abs=0.1)

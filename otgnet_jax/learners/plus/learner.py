@@ -27,7 +27,7 @@ class Parts:
 class PlusLearner(Learner):
     """Its memory holds every node's scores. All else follows from the facts and the labels."""
 
-    refits = cross_validates = True
+    refits = cross_validates = reads_text = True
 
     def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         return Learned(self.advance(memory or {}, task), {})
