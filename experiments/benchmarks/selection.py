@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from experiments.benchmarks.measure import Row, import_peer, missing_peer, side_by_side
 from otgnet_jax import submodular
@@ -19,12 +20,17 @@ def rows() -> Iterator[Row]:
     yield from _greedy("balls", _balls(5000), 50, target=3, apricot=True)
     yield from _greedy("random sets of 10%", _random_sets(1000, 1000, 0.1), 10, target=3)
     yield from _greedy("random sets of 2%", _random_sets(5000, 5000, 0.02), 50, target=3)
+    yield from sparse_rows()
+
+
+def sparse_rows() -> Iterator[Row]:
+    sizes = (1000, 0.02, 10), (5000, 0.02, 50), (5000, 0.001, 50), (20_000, 0.0005, 500)
+    for count, density, budget in sizes:
+        sets = sparse.random_array((count, count), density=density, rng=0).tocsr().astype(bool)
+        yield from _greedy(f"sparse sets of {100 * density:g}%", sets, budget, target=2)
 
 
 def extra_rows() -> Iterator[Row]:
-    yield from _greedy("random sets of 2%", _random_sets(1000, 1000, 0.02), 10)
-    yield from _greedy("random sets of 0.1%", _random_sets(5000, 5000, 0.001), 50)
-    yield from _greedy("random sets of 0.05%", _random_sets(20_000, 20_000, 0.0005), 500)
     yield from _greedy("random sets of 10%", _random_sets(200, 50_000, 0.1), 20)
     weights = np.random.default_rng(1).integers(1, 10, 5000).astype(np.float32)
     yield from _greedy("weighted sets of 2%", _random_sets(5000, 5000, 0.02), 50, weights=weights)
@@ -50,33 +56,34 @@ def _random_sets(count: int, items: int, density: float) -> np.ndarray:
 
 def _greedy(
     kind: str,
-    masks: np.ndarray,
+    masks: Any,
     budget: int,
     target: float | None = None,
     weights: np.ndarray | None = None,
     apricot: bool = False,
 ) -> Iterator[Row]:
     jax.clear_caches()  # so that the first call compiles
-    on_device = jnp.asarray(masks)
+    on_device = masks if sparse.issparse(masks) else jnp.asarray(masks)
+    masks = sparse.csr_array(masks)
     packed = submodular.pack(on_device)
     works: dict[str, Callable[[], Any]] = {
         "already packed": lambda: submodular.greedy(packed, budget, item_weights=weights).indices,
-        "from booleans": lambda: submodular.greedy(on_device, budget, item_weights=weights).indices,
+        "as given": lambda: submodular.greedy(on_device, budget, item_weights=weights).indices,
     }
     if submodlib := import_peer("submodlib"):
         works[_SUBMODLIB] = _submodlib(submodlib, masks, budget, weights)
     timings = side_by_side(works, repeats=11)
     if apricot and (module := import_peer("apricot")):
-        dense, fit = masks.astype(np.float64), module.MaxCoverageSelection
+        dense, fit = masks.toarray().astype(np.float64), module.MaxCoverageSelection
         timings |= side_by_side({"apricot": lambda: fit(budget).fit(dense).ranking}, repeats=1)
 
     def share(name: str) -> str:
-        covered = masks[np.asarray(timings[name].result)].any(axis=0)
+        covered = masks[np.asarray(timings[name].result)].sum(axis=0) > 0
         return f"{np.average(covered, weights=weights):.1%}"
 
-    pairs = [("already packed", _SUBMODLIB, target), ("from booleans", _SUBMODLIB, None)]
-    for ours, peer, aim in pairs + [("from booleans", "apricot", None)] * apricot:
-        work, timing = f"Greedy, {budget} of {len(masks):,} {kind}, {ours}", timings[ours]
+    pairs = [("already packed", _SUBMODLIB, target), ("as given", _SUBMODLIB, target)]
+    for ours, peer, aim in pairs + [("as given", "apricot", None)] * apricot:
+        work, timing = f"Greedy, {budget} of {masks.shape[0]:,} {kind}, {ours}", timings[ours]
         if peer not in timings:
             yield missing_peer(work, timing.seconds, peer, aim)
             continue
@@ -87,9 +94,9 @@ def _greedy(
 
 
 def _submodlib(
-    module: Any, masks: np.ndarray, budget: int, weights: np.ndarray | None
+    module: Any, masks: Any, budget: int, weights: np.ndarray | None
 ) -> Callable[[], list[int]]:
-    sets = [set(np.flatnonzero(row).tolist()) for row in masks]
+    sets = [set(row.tolist()) for row in np.split(masks.indices, masks.indptr[1:-1])]
     listed = None if weights is None else weights.tolist()
     function = module.SetCoverFunction(len(sets), sets, masks.shape[1], listed)
     return lambda: [i for i, _ in function.maximize(budget, "LazyGreedy", show_progress=False)]

@@ -1,11 +1,13 @@
 """Which items each candidate covers, as bits."""
 
 import dataclasses
-from collections.abc import Set
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, UInt32
+from jaxtyping import Array, Bool, UInt32
+
+from otgnet_jax.submodular import lists
 
 WORD_BITS = 32
 _ROWS_AT_ONCE = 100
@@ -23,6 +25,10 @@ class Coverage:
     words: UInt32[Array, "words candidates"]
     items: int = dataclasses.field(metadata={"static": True})
 
+    @property
+    def candidates(self) -> int:
+        return self.words.shape[1]
+
 
 def by_bit(per_item: Array) -> Array:
     """Split the first axis from items into [bit, word], padding with zeros."""
@@ -36,13 +42,19 @@ def join_bits(bits: Bool[Array, "bit words"]) -> UInt32[Array, " words"]:
     return (bits.astype(jnp.uint32) << positions).sum(axis=0, dtype=jnp.uint32)
 
 
-def pack(masks: Bool[ArrayLike, "candidates items"]) -> Coverage:
-    """Pack boolean masks once, to select from them many times."""
+def pack(masks: Any) -> Coverage | lists.ItemLists:
+    """Put masks, a sparse matrix or a list of sets on the device, to select from many times."""
+    return jax.device_put(as_coverage(masks))
+
+
+def as_coverage(masks: Any, least_items: int = 0) -> Coverage | lists.ItemLists:
+    if isinstance(masks, Coverage | lists.ItemLists):
+        return masks
+    if lists.is_sparse(masks):
+        return lists.from_matrix(masks)
+    if lists.are_sets(masks):
+        return lists.from_sets(masks, least_items)
     wanted = "coverage must be boolean, [candidates, items]"
-    if hasattr(masks, "toarray"):
-        raise ValueError(f"{wanted}, not sparse. Pass coverage.astype(bool).toarray().")
-    if isinstance(masks, list | tuple) and any(isinstance(row, Set) for row in masks):
-        raise ValueError(f"{wanted}, not sets. Pass [[i in s for i in items] for s in sets].")
     masks = masks if isinstance(masks, jax.Array) else jnp.asarray(masks)
     if masks.ndim != 2 or masks.dtype != bool:
         raise ValueError(f"{wanted}, not {masks.dtype} {list(masks.shape)}.")

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from otgnet_jax.submodular.bounds import upper_bound
-from otgnet_jax.submodular.coverage import Coverage, by_bit, pack
+from otgnet_jax.submodular.coverage import Coverage, as_coverage
+from otgnet_jax.submodular.lists import ItemLists
 from otgnet_jax.submodular.offsets import without_offset
 from otgnet_jax.submodular.rounds import Problem, run_rounds
 
@@ -55,7 +56,7 @@ class Selection(NamedTuple):
 
 
 def greedy(
-    coverage: Bool[ArrayLike, "candidates items"] | Coverage,
+    coverage: Any,
     budget: int,
     scores: Float[ArrayLike, " candidates"] | None = None,
     gamma: ArrayLike = 1.0,
@@ -70,7 +71,8 @@ def greedy(
     Ties go to the lowest index. Works under `jit` and `vmap`, with a static budget.
 
     Args:
-        coverage: which items each candidate covers, as booleans or from `pack`.
+        coverage: which items each candidate covers, as booleans of [candidates, items], as a
+            sparse matrix of that shape, as a list of sets, or from `pack`.
         budget: the number of picks.
         scores: each candidate's own worth.
         gamma: the worth of covering everything.
@@ -79,8 +81,8 @@ def greedy(
         classes: each candidate's class, a whole number.
         quotas: the most picks from one class: one number for all, or an array indexed by class.
     """
-    coverage = coverage if isinstance(coverage, Coverage) else pack(coverage)
-    candidates, items = coverage.words.shape[1], coverage.items
+    coverage = as_coverage(coverage, 0 if item_weights is None else np.size(item_weights))
+    candidates, items = coverage.candidates, coverage.items
     budget = checked_budget(budget, candidates, padded=valid is not None)
     scores, offset = without_offset(scores, valid)
     scores, valid, classes, quotas = candidate_arrays(candidates, scores, valid, classes, quotas)
@@ -103,7 +105,7 @@ def with_offset(chosen: Selection, offset: float) -> Selection:
 
 @functools.partial(jax.jit, static_argnames="budget")
 def maximise(
-    coverage: Coverage,
+    coverage: Coverage | ItemLists,
     scores: Array | None,
     gamma: Array,
     item_weights: Array | None,
@@ -118,7 +120,7 @@ def maximise(
 
     `real_items` counts the items that are not padding, if some are and no candidate covers them.
     """
-    candidates = coverage.words.shape[1]
+    candidates = coverage.candidates
     scores = jnp.zeros(candidates) if scores is None else scores
     valid = jnp.ones(candidates, bool) if valid is None else valid
     faults = {
@@ -131,7 +133,7 @@ def maximise(
     units, total = None, coverage.items if real_items is None else real_items
     if item_weights is not None:
         faults[InputStatus.BAD_ITEM_WEIGHT] = ~_non_negative(item_weights).all()
-        units = by_bit(_whole_units(jnp.where(_non_negative(item_weights), item_weights, 0)))
+        units = _whole_units(jnp.where(_non_negative(item_weights), item_weights, 0))
         total = units.sum()
     if classes is not None and quotas is not None:
         if quotas.ndim:
@@ -145,7 +147,7 @@ def maximise(
         indices = jnp.full(budget, -1, jnp.int32)
         return Selection(indices, nothing, nothing, jnp.int32(0), zero, zero, status)
     unit_gain = gamma / jnp.maximum(total, 1)
-    problem = Problem(coverage.words, units, unit_gain, scores, valid, classes, quotas)
+    problem = Problem(coverage, units, unit_gain, scores, valid, classes, quotas)
     rounds = run_rounds(problem, budget)
     picked, covers = rounds.indices >= 0, unit_gain * rounds.covered
     gains = jnp.where(picked, scores[rounds.indices], 0) + covers

@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pytest
+from jax.experimental.sparse import BCOO
+from scipy import sparse
 
 from otgnet_jax import submodular
 from tests.submodular import oracles
@@ -10,13 +12,14 @@ MASKS = np.random.default_rng(0).random((10, 20)) < 0.25
 
 @pytest.mark.parametrize("items", [70, 1100], ids=["few words", "many words"])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_equals_the_set_oracle_ties_included(items, weighted):
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_equals_the_set_oracle_ties_included(items, weighted, form):
     for seed in range(6):
         rng = np.random.default_rng(seed)
         masks = rng.random((25, items)) < [0.005, 0.05, 0.6][seed % 3]
         scores = rng.normal(size=25).astype(np.float32) * (seed % 2)
         weights = rng.integers(0, 4, items) if weighted else None
-        chosen = submodular.greedy(masks, 8, scores, 5.0, item_weights=weights)
+        chosen = submodular.greedy(form(masks), 8, scores, 5.0, item_weights=weights)
         picks, gains = oracles.greedy(masks, 8, scores, 5.0, weights)
         assert chosen.indices.tolist() == picks
         np.testing.assert_allclose(chosen.gains, gains, atol=1e-5)
@@ -35,13 +38,14 @@ def test_meets_one_minus_one_over_e_and_its_bound_holds():
     assert 1 - 1 / np.e <= min(ratios) < 0.999  # some cases are hard for greedy
 
 
-def test_quotas_weights_and_negative_scores_keep_the_bound():
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_quotas_weights_and_negative_scores_keep_the_bound(form):
     for seed in range(30):
         rng = np.random.default_rng(seed)
         masks, scores = rng.random((10, 20)) < 0.25, rng.normal(size=10) - seed % 3
         extra = rng.random(20) * 10.0 ** (seed - 15), rng.integers(0, 3, 10), rng.integers(0, 3, 3)
         options = dict(zip(["item_weights", "classes", "quotas"], extra, strict=True))
-        chosen = submodular.greedy(masks, 4, scores, 4.0, **options)
+        chosen = submodular.greedy(form(masks), 4, scores, 4.0, **options)
         picks, _ = oracles.greedy(masks, 4, scores, 4.0, *extra)
         assert chosen.indices.tolist() == picks + [-1] * (4 - len(picks))
         assert oracles.optimum(masks, len(picks), scores, 4.0, *extra) <= chosen.upper_bound
@@ -50,6 +54,22 @@ def test_quotas_weights_and_negative_scores_keep_the_bound():
 def test_the_bound_is_tight_when_sets_are_disjoint():
     chosen = submodular.greedy(np.eye(10, 20, dtype=bool), 3, np.arange(10.0), 4.0)
     np.testing.assert_allclose([chosen.value, chosen.upper_bound], 24.6, rtol=1e-5)
+
+
+def test_every_sparse_form_gives_the_result_of_the_masks():
+    masks = MASKS | (np.arange(20) % 10 == np.arange(10)[:, None])
+    rows = sparse.csr_matrix(masks.astype(float))
+    twice = np.repeat(rows.data, 2), np.repeat(rows.indices, 2), 2 * rows.indptr
+    stored_zeros = sparse.csr_array(np.ones(masks.shape))
+    stored_zeros.data[:] = masks.ravel()
+    sets = [set(np.flatnonzero(row).tolist()) for row in masks]
+    words = [{f"word {item}" for item in row} for row in sets]
+    forms = rows.tocoo(), sparse.csr_array(twice), stored_zeros, BCOO.from_scipy_sparse(rows)
+    right = submodular.greedy(masks, 3)
+    for coverage in (*forms, sets, words, submodular.pack(rows)):
+        for found, expected in zip(submodular.greedy(coverage, 3)[:-1], right, strict=False):
+            np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert stored_zeros.nnz == masks.size
 
 
 def test_packed_masks_give_the_same_picks():
@@ -80,6 +100,8 @@ def test_empty_sets_still_fill_the_budget(shape, budget, picks):
         ({"budget": 11}, "only 10 candidates"),
         ({"budget": -1}, "budget"),
         ({"coverage": MASKS * 0.5}, "boolean"),
+        ({"coverage": sparse.csr_array(MASKS * 0.5)}, "booleans or counts"),
+        ({"coverage": [{10**12}] * 10}, "without gaps"),
         ({"classes": np.arange(10)}, "quotas"),
         ({"classes": np.arange(10), "quotas": [1, 1]}, "classes must index quotas"),
     ],

@@ -130,9 +130,17 @@ def test_values_far_from_zero_keep_their_differences():
     assert submodular.select(points, 1, radius=1.5, valid=np.arange(4) > 0).indices.tolist() == [2]
 
 
-@pytest.mark.parametrize(
-    ("coverage", "cause"), [(csr_array(np.eye(2)), "not sparse"), ([{0, 1}, {2}], "not sets")]
-)
-def test_other_forms_of_coverage_are_named(coverage, cause):
-    with pytest.raises(ValueError, match=cause):
-        submodular.greedy(coverage, 1)
+@pytest.mark.parametrize("count", [50, 2100])
+def test_sparse_embeddings_give_the_picks_of_dense_ones(count):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(count, 9)) * (rng.random((count, 9)) < 0.4)
+    options = {"scores": rng.random(count), "gamma": 3.0, "valid": np.arange(count) != 3}
+    points[3] = np.nan
+    rows = csr_array(points)
+    wide = csr_array((rows.data, 10**6 * rows.indices, rows.indptr), (count, 10**7))
+    dense, found = (submodular.select(x, 5, **options) for x in (points, wide))
+    assert found.indices.tolist() == dense.indices.tolist()
+    np.testing.assert_allclose([found.radius, found.value], [dense.radius, dense.value], rtol=1e-3)
+    if count == 50:
+        with pytest.raises(ValueError, match=r"embeddings .* candidate 3"):
+            submodular.select(wide, 5)
