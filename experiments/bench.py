@@ -11,15 +11,21 @@ from typing import Annotated
 import jax
 import typer
 
-from experiments.benchmarks import builders, commands, growth, influence, selection, training
+from experiments.benchmarks import (
+    attribution,
+    builders,
+    commands,
+    growth,
+    influence,
+    selection,
+    training,
+)
 from experiments.benchmarks.measure import Row, peer_device
 from otgnet_jax.cli.exits import run_app
 from otgnet_jax.errors import InputError
 
-DEFAULT = ("training", "influence", "selection")
-SECTIONS = (
-    f"Any of {', '.join(DEFAULT)} (the default), shapes, commands, methods, builders, growth."
-)
+DEFAULT = ("training", "influence", "attribution", "selection")
+SECTIONS = f"Any of {', '.join(DEFAULT)} (the default), language, shapes, commands, methods, builders, growth."
 
 
 def bench(
@@ -36,6 +42,8 @@ def bench(
     known: dict[str, Callable[[], Iterable[Row]]] = {
         "training": lambda: training.rows(yelp),
         "influence": influence.rows,
+        "attribution": attribution.rows,
+        "language": attribution.language_rows,
         "selection": selection.rows,
         "shapes": lambda: chain(influence.extra_rows(), selection.extra_rows()),
         "commands": lambda: commands.rows(data or []),

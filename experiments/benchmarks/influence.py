@@ -23,13 +23,13 @@ Works = dict[str, Callable[[], Any]]
 def rows() -> Iterator[Row]:
     yield from _lissa(Problem(WIDTHS, 64), steps=500, target=3)
     yield from _lissa(Problem(WIDTHS, 512), steps=500, target=3)
-    yield from _scores(Problem(WIDTHS, 8192), peer_batch=256, target=300)
+    yield from _lissa(Problem(FIVE_MILLION, 64), steps=20, target=1.5)
+    yield from _scores(Problem(WIDTHS, 8192), peer_batch=256, target=100)
     yield from _to_tolerance(Problem(WIDTHS, 512), ("cg", "lissa", "stochastic_lissa"))
     yield from _to_tolerance(Problem((32, 24, 10), 512), ("exact",))
 
 
 def extra_rows() -> Iterator[Row]:
-    yield from _lissa(Problem(FIVE_MILLION, 64), steps=20)
     yield from _scores(Problem(FIVE_MILLION, 64), peer_batch=8)
     yield from _to_tolerance(Problem(FIVE_MILLION, 256), ("cg",))
     yield from _lissa(Problem((32, 24, 10), 64), steps=500)

@@ -1,7 +1,9 @@
 """Influence functions for any pytree model: which training examples help or hurt a target."""
 
-from otgnet_jax.influence.curvature import Curvature, hvp, inverse_hvp
+from otgnet_jax.influence.curvature import Curvature, fit_factors, hvp, inverse_hvp
+from otgnet_jax.influence.evaluation import lds
 from otgnet_jax.influence.examples import Batches, shard
+from otgnet_jax.influence.factors import Factors
 from otgnet_jax.influence.objective import ModelLoss
 from otgnet_jax.influence.scoring import Scores, scores, scores_along, self_influence, top_k
 from otgnet_jax.influence.solution import Solution, SolveError, SolverSettings, Status
@@ -11,6 +13,7 @@ from otgnet_jax.influence.spectrum import Spectrum, estimate_spectrum
 __all__ = [
     "Batches",
     "Curvature",
+    "Factors",
     "ModelLoss",
     "Scores",
     "Solution",
@@ -19,8 +22,10 @@ __all__ = [
     "Spectrum",
     "Status",
     "estimate_spectrum",
+    "fit_factors",
     "hvp",
     "inverse_hvp",
+    "lds",
     "scores",
     "scores_along",
     "self_influence",

@@ -12,10 +12,11 @@ from jaxtyping import Array, Float, PyTree
 from optax import tree
 
 from otgnet_jax.influence import trees
+from otgnet_jax.influence.compiling import compiled, from_shapes
 from otgnet_jax.influence.objective import Objective
 
 _ACTIVATION_BYTES = 2**27
-_MAX_BATCH_SIZE = 4096
+_MAX_BATCH_SIZE = 8192
 
 
 @jax.tree_util.register_dataclass
@@ -27,6 +28,7 @@ class Chunk:
     weights: Float[Array, " rows"] | None
     batch_size: int | None = dataclasses.field(metadata={"static": True})
     sharding: NamedSharding | None = dataclasses.field(metadata={"static": True})
+    all_real: bool = dataclasses.field(default=False, metadata={"static": True})  # even padding
 
     @property
     def rows(self) -> int:
@@ -35,6 +37,14 @@ class Chunk:
     @property
     def axis(self) -> Any:
         return self.sharding.spec[0] if self.sharding else None
+
+    @property
+    def plan(self) -> tuple[int, int]:
+        """The number and size of batches, once `batch_size` is settled."""
+        return trees.balanced(self.rows, self.batch_size or self.rows)
+
+    def with_data(self, data: PyTree) -> "Chunk":
+        return dataclasses.replace(self, data=data)
 
     def row_weights(self) -> Float[Array, " rows"]:
         return jnp.ones(self.rows) if self.weights is None else self.weights
@@ -50,7 +60,7 @@ class Chunk:
         data, weights = jax.tree.map(
             lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), (self.data, self.row_weights())
         )
-        if self.weights is not None:
+        if self.weights is not None and not self.all_real:
             real = trees.take(self.data, jnp.argmax(self.weights))
             data = jax.vmap(lambda weight, row: tree.where(weight > 0, row, real))(weights, data)
         return data, weights
@@ -60,10 +70,10 @@ class Chunk:
         return trees.take(self.data, jax.random.choice(key, self.rows, (size,), p=self.weights))
 
 
-def on_devices(*static_names: str) -> Callable[[Callable], Callable]:
+def on_devices(*static_names: str, **options: Any) -> Callable[[Callable], Callable]:
     """Compile `function(chunk, *arrays, **static)`, to run on each device's share of the rows.
 
-    The function must return the same value on every device.
+    The function must return the same value on every device. `options` go to `compiled`.
     """
 
     def decorate(function: Callable) -> Callable:
@@ -81,43 +91,54 @@ def on_devices(*static_names: str) -> Callable[[Callable], Callable]:
                 )
             return local(chunk, *arrays)
 
-        return jax.jit(run, static_argnames=static_names)
+        return compiled(static_argnames=static_names, **options)(run)
 
     return decorate
 
 
+def batch_limit(model: Objective, row_bytes: int) -> int:
+    """The most rows in a batch. A large model gets more memory, to be worth reading its weights."""
+    weights = sum(x.size * x.dtype.itemsize for x in (*model.free, *model.frozen))
+    room = max(_ACTIVATION_BYTES, 4 * weights)
+    return min(max(room // max(row_bytes, 1), 1), _MAX_BATCH_SIZE)
+
+
 def batching(chunk: Chunk, model: Objective, copies: int = 1) -> tuple[int, int]:
     """The number and size of batches. `copies` vectors go through the model at once."""
-    limit = chunk.batch_size
-    if limit is None:
-        per_row = max(_activation_bytes(chunk, model, 2) - _activation_bytes(chunk, model, 1), 1)
-        limit = min(max(_ACTIVATION_BYTES // (per_row * copies), 1), _MAX_BATCH_SIZE)
-    count = -(-chunk.rows // limit)
-    return count, -(-chunk.rows // count)
+    limit = chunk.batch_size or batch_limit(model, copies * activation_bytes(model, chunk.data))
+    return trees.balanced(chunk.rows, limit)
 
 
-def _activation_bytes(chunk: Chunk, model: Objective, rows: int) -> int:
-    def saved_for_backward(chunk: Chunk, model: Objective) -> PyTree:
-        batch = trees.take(chunk.data, jnp.zeros(rows, int))
-        return jax.vjp(lambda free: model.losses(free, batch), model.free)[1]
+def activation_bytes(model: Objective, data: PyTree) -> int:
+    """What one more row adds to the arrays that are kept for the backward pass."""
+    one, two = (_kept_bytes(model, trees.shapes(data, rows)) for rows in (1, 2))
+    return two - one
 
-    saved = jax.tree.leaves(jax.eval_shape(saved_for_backward, chunk, model))
-    return sum(x.size * x.dtype.itemsize for x in saved)
+
+@from_shapes
+def _kept_bytes(model: Objective, batch: PyTree) -> int:
+    pull = jax.vjp(lambda free: model.losses(free, batch), model.free)[1]
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(pull) if hasattr(x, "dtype"))
 
 
 def sum_batches(
-    chunk: Chunk, plan: tuple[int, int], term: Callable[[PyTree, Array], PyTree], like: PyTree
+    chunk: Chunk, plan: tuple[int, int], term: Callable[[PyTree, Array], PyTree], total: PyTree
 ) -> PyTree:
-    """Σ term(batch, weights) over all batches and devices, with every row counted once."""
+    """`total` + Σ term(batch, weights) over all batches and devices. Each row counts once."""
     count, size = plan
 
-    def add(index: Array, total: PyTree) -> PyTree:
+    def add(index: Any, total: PyTree) -> PyTree:
         start = jnp.minimum(index * size, chunk.rows - size)  # the last batch overlaps
         batch, weights = chunk.batch(start, size)
         fresh = start + jnp.arange(size) >= index * size
         return tree.add(total, term(batch, weights * fresh))
 
-    return chunk.summed_over_devices(jax.lax.fori_loop(0, count, add, tree.zeros_like(like)))
+    def added_to(start: PyTree) -> PyTree:
+        return add(0, start) if count == 1 else jax.lax.fori_loop(0, count, add, start)
+
+    if not chunk.sharding:
+        return added_to(total)
+    return tree.add(total, chunk.summed_over_devices(added_to(tree.zeros_like(total))))
 
 
 def map_batches(chunk: Chunk, plan: tuple[int, int], function: Callable[[PyTree], Array]) -> Array:

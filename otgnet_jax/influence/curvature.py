@@ -1,24 +1,43 @@
 """The curvature of a mean loss: products with it, and with its damped inverse."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 from optax import tree
 
-from otgnet_jax.influence import products
+from otgnet_jax.influence import fitting, layerwise, products, program, trees
 from otgnet_jax.influence.arrays import on_any_mesh
 from otgnet_jax.influence.chunks import Chunk, on_devices
+from otgnet_jax.influence.compiling import compiled, from_shapes, is_tracing
 from otgnet_jax.influence.examples import Batches, Examples
-from otgnet_jax.influence.iterations import Sampler
-from otgnet_jax.influence.objective import Loss, ModelLoss, Objective, make_objective
+from otgnet_jax.influence.factors import Factors
+from otgnet_jax.influence.iterations import Iterate, Sampler
+from otgnet_jax.influence.limits import progress, require_memory
+from otgnet_jax.influence.objective import Loss, Objective, make_objective
 from otgnet_jax.influence.parameters import Select
-from otgnet_jax.influence.solution import Solution, SolverSettings, raise_on_failure
-from otgnet_jax.influence.solvers import solve_system, spectrum_for
+from otgnet_jax.influence.solution import (
+    Solution,
+    SolverSettings,
+    Status,
+    approximation,
+    raise_on_failure,
+)
+from otgnet_jax.influence.solvers import Aids, solve_system, spectrum_for
 from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
+
+# Both were chosen by how well scores predict retraining, on the benchmarks' validation images.
+_RANKING_DAMPING = 1.0  # times the curvature's trace over the number of examples
+_REFINED_DAMPING = 5.0  # times the factors' own
+# Parameters times examples:
+_BUSY_PRODUCT = 2**25
+_LONG_PRODUCT = 2**33  # from here, a solve shows its progress
 
 
 class Curvature:
@@ -32,13 +51,20 @@ class Curvature:
         weights: each example's weight in the mean loss; 0 marks padding.
         select: the parameters to differentiate in, as a test on paths like "Dense_1/kernel", as an
             NNX variable type or as a pytree of booleans. Results hold None for the others.
-        curvature: "hessian", or "gauss_newton" for a `ModelLoss`.
+        curvature: "hessian" or "gauss_newton". The default is the Hessian, except for EK-FAC.
         curvature_examples: take the curvature from this many randomly drawn examples.
         curvature_data: take the curvature from these examples.
         curvature_weights: the weights of `curvature_data`.
         batch_size: rows that go through the model at once. None fits them to a memory budget.
         sample_size: rows in one product of stochastic LiSSA.
-        seed: fixes the subsample and stochastic LiSSA's draws.
+        factors: from `fit_factors`, for solver="ekfac" or to precondition another solver.
+        precondition: fit factors, and precondition "cg" or LiSSA with them.
+        refine: improve EK-FAC's answer by up to `max_steps` steps on the true curvature.
+        residual: measure the residual of EK-FAC's answer, at the cost of one product.
+        draws: backward passes for each example when factors are fitted. With as many as the
+            network has outputs, up to 32, nothing is random. None takes what is cheap.
+        seed: fixes the subsample, the factors' draws and stochastic LiSSA's.
+        progress: show the progress of any stage that takes more than a few seconds.
         check: test that the loss is deterministic and keeps examples apart.
         throw: raise `SolveError` if a solve fails.
         **settings: the fields of `SolverSettings`, such as `solver`, `damping` and `tol`.
@@ -53,83 +79,180 @@ class Curvature:
         context: PyTree = None,
         weights: ArrayLike | None = None,
         select: Select = None,
-        curvature: str = "hessian",
+        curvature: str | None = None,
         curvature_examples: int | None = None,
         curvature_data: PyTree | Batches = None,
         curvature_weights: ArrayLike | None = None,
         batch_size: int | None = None,
         sample_size: int = 64,
+        factors: Factors | None = None,
+        precondition: bool = False,
+        refine: bool = False,
+        residual: bool = False,
+        draws: int | None = None,
         seed: int = 0,
+        progress: bool = True,
         check: bool = True,
         throw: bool = True,
         **settings: Any,
     ) -> None:
-        if curvature not in ("hessian", "gauss_newton"):
+        if curvature not in (None, "hessian", "gauss_newton"):
             raise ValueError(f"curvature must be 'hessian' or 'gauss_newton', not {curvature!r}.")
-        if curvature == "gauss_newton" and not isinstance(loss, ModelLoss):
-            raise ValueError("Gauss-Newton needs the loss as ModelLoss(outputs, criterion).")
-        if sample_size < 1:
-            raise ValueError(f"sample_size must be at least 1, not {sample_size}.")
+        for name, value in {"sample_size": sample_size, "draws": draws}.items():
+            if value is not None and value < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}.")
         self.settings = SolverSettings.from_options(
             settings, Curvature.__init__.__kwdefaults__ or ()
         )
-        self.kind, self.sample_size, self.seed = curvature, sample_size, seed
-        self.check, self.throw = check, throw
+        self.is_ekfac = self.settings.solver == "ekfac"
+        self.uses_factors = self.is_ekfac or precondition or factors is not None
+        if refine and not self.is_ekfac:
+            raise ValueError("refine=True is for solver='ekfac'. Others take precondition=True.")
+        if self.uses_factors and self.settings.solver == "exact":
+            raise ValueError("solver='exact' has no use for factors or a preconditioner.")
+        if self.is_ekfac and curvature == "hessian" and not refine:
+            raise ValueError("EK-FAC approximates curvature='gauss_newton', not the Hessian.")
+        if factors is not None and not isinstance(factors, Factors):
+            raise TypeError("factors must come from fit_factors or Factors.load.")
+        self.kind = curvature or ("fisher" if self.is_ekfac else "hessian")
+        self.sample_size, self.draws, self.seed = sample_size, draws, seed
+        self.refine, self.residual, self.check, self.throw = refine, residual, check, throw
         self.model = make_objective(loss, params, context, select)
-        self.examples = Examples("data", data, weights, batch_size)
+        self.examples = Examples("data", data, weights, batch_size, progress)
+        self.size, self._factors = tree.size(self.model.free), factors
+        if factors:
+            factors.check_against(self.model, same_values=self.is_ekfac)
         if check:
             self.examples.check_loss(self.model)
         self._basis = self.examples
         if curvature_data is not None:
-            self._basis = Examples("curvature_data", curvature_data, curvature_weights, batch_size)
+            self._basis = Examples(
+                "curvature_data", curvature_data, curvature_weights, batch_size, progress
+            )
         if curvature_examples is not None:
             self._basis = self._basis.subsample(curvature_examples, seed)
 
     def product(self, vector: PyTree, copies: int = 1) -> PyTree:
         def of_chunk(chunk: Chunk) -> PyTree:
-            return products.mean_product(
-                chunk, self.model, vector, curvature=self.kind, copies=copies
-            )
+            return products.mean_product(chunk, self.model, vector, curvature=self.kind)
 
-        return self._basis.mean(of_chunk)
+        return self._basis.mean(of_chunk, self.model, copies)
 
-    def solve(self, vector: PyTree) -> Solution:
-        return self._solve(vector, None, 0.0, stacked=False)
+    @property
+    def factors(self) -> Factors:
+        if self._factors is None:
+            self._factors = fitting.fit(self.model, self._basis, self.draws, self.seed)
+        return self._factors
 
-    def solve_stack(self, vectors: PyTree, least_damping: ArrayLike) -> Solution:
-        """Solve for each row of `vectors` with one damping. All calls share one spectrum."""
-        return self._solve(vectors, self._spectrum, least_damping, stacked=True)
+    @property
+    def is_direct(self) -> bool:
+        """Whether the factors alone give the answer, with no product with the true curvature."""
+        return self.is_ekfac and not (self.refine or self.residual)
+
+    @functools.cached_property
+    def factor_damping(self) -> Array:
+        if self.settings.damping is not None:
+            return jnp.asarray(self.settings.damping, tree.dtype(self.model.free))
+        return self.factors.damping * _REFINED_DAMPING if self.refine else self.factors.damping
+
+    @property
+    def solve_bytes(self) -> int:
+        """The memory that a solve holds for each of its vectors."""
+        return (1 if self.is_direct else 8) * self.size * self.model.free[0].dtype.itemsize
+
+    def solve(self, vector: PyTree, ranks: bool = False) -> Solution:
+        """With `ranks`, automatic damping is chosen for a ranking of the examples."""
+        return self._solve(vector, Aids(), ranks, stacked=False)
+
+    def solve_rows(
+        self, model: Objective, batch: PyTree, weights: Array, least_damping: ArrayLike
+    ) -> tuple[PyTree, Solution]:
+        """The rows' gradients, if formed, and the solution for each, with one damping."""
+        if self.is_direct:
+            value = layerwise.directions(model, batch, self.factors, self.factor_damping)
+            return None, approximation(value, self.factor_damping)
+        vectors = products.example_gradients(model, batch, weights)
+        aids = Aids(None if self.is_ekfac else self._spectrum, least_damping=least_damping)
+        return vectors, self._solve(vectors, aids, ranks=True, stacked=True)
 
     @functools.cached_property
     def _spectrum(self) -> Spectrum | None:
-        if self._basis.whole:
+        if self._basis.whole and not self._steps_on_host:
             return _chunk_spectrum(self._basis.whole, self.model, self.settings, kind=self.kind)
         with jax.disable_jit():
             return spectrum_for(_compiling(self.product), self.model.free, self.settings)
 
-    def _solve(
-        self, vector: PyTree, spectrum: Spectrum | None, least_damping: ArrayLike, stacked: bool
-    ) -> Solution:
-        if self._basis.whole:
-            solution = _chunk_solve(
-                self._basis.whole,
-                *(self.model, vector, self.settings, spectrum, least_damping, self.seed),
-                kind=self.kind,
-                sample_size=self.sample_size,
-                stacked=stacked,
-            )
+    def _solve(self, vector: PyTree, aids: Aids, ranks: bool, stacked: bool) -> Solution:
+        require_memory("The solve", self.solve_bytes)
+        if self.refine or not self.is_ekfac:
+            aids = aids._replace(ranking=self._ranking()) if ranks else aids
+            solution = self._iterate(vector, aids, stacked)
         else:
-            copies = _copies(vector, self.settings, stacked)
-            matvec = _compiling(functools.partial(self.product, copies=copies))
-            sampler = self._stream_sampler()
-            # Only Python can read a stream. Without jit, the solver's loops are Python loops.
-            with jax.disable_jit():
-                solution = solve_system(
-                    matvec, vector, self.settings, spectrum, sampler, least_damping, stacked
-                )
+            solution = self._apply_factors(vector, stacked)
         if self.throw:
             raise_on_failure(solution)
         return solution
+
+    @functools.cached_property
+    def _steps_on_host(self) -> bool:
+        """For arrays: whether a solve is long, or would put a CPU's convolutions in a loop."""
+        whole = self._basis.whole
+        if not whole or is_tracing() or self.settings.solver not in ("cg", "lissa", "ekfac"):
+            return False
+        work = self.size * whole.rows
+        if work > _LONG_PRODUCT or work < _BUSY_PRODUCT // 64:
+            return work > _LONG_PRODUCT
+        return jax.default_backend() == "cpu" and _convolves(
+            self.model, trees.shapes(whole.data, 1)
+        )
+
+    def _ranking(self) -> tuple[Any, Any]:
+        """With more parameters than examples, little damping lets each be fitted on its own.
+
+        A convex loss is left alone, because its undamped scores do predict refits.
+        """
+        count = self.examples.real_count
+        share = (self.size > count) * _RANKING_DAMPING * self.size / count
+        return share * (self.kind != "hessian"), share
+
+    def _iterate(self, vector: PyTree, aids: Aids, stacked: bool) -> Solution:
+        settings, whole = self.settings, self._basis.whole
+        if self.is_ekfac:
+            settings = dataclasses.replace(settings, damping=self.factor_damping)
+        if self.uses_factors:
+            aids = aids._replace(
+                preconditioner=jax.tree_util.Partial(_compiled_precondition, self.factors)
+            )
+        if whole and not self._steps_on_host:
+            static = {"kind": self.kind, "sample_size": self.sample_size, "stacked": stacked}
+            return _chunk_solve(whole, self.model, vector, settings, aids, self.seed, **static)
+
+        def watch(state: Iterate) -> None:
+            # Residuals fall about geometrically.
+            fallen = np.log(np.max(state.residual) + 1e-30) / np.log(min(settings.tol, 0.5) + 1e-30)
+            done = np.nanmax([fallen, np.max(state.steps) / settings.step_limit, bar.n])
+            bar.update(min(done, 1) - bar.n)
+
+        matvec = functools.partial(self.product, copies=_copies(vector, settings, stacked))
+        sampler = self._stream_sampler()
+        # Only Python can read a stream or show progress. Without jit, loops are Python loops.
+        with progress("solving", 1, self.examples.shows_progress) as bar, jax.disable_jit():
+            return solve_system(_compiling(matvec), vector, settings, aids, sampler, stacked, watch)
+
+    def _apply_factors(self, vector: PyTree, stacked: bool) -> Solution:
+        solution = _factor_solve(self.factors, vector, self.factor_damping, stacked=stacked)
+        if not self.residual:
+            return solution
+
+        def residual(b: PyTree, x: PyTree) -> Array:
+            product = self.product(x, _copies(vector, self.settings, stacked))
+            missing = tree.norm(tree.sub(b, tree.add_scale(product, solution.damping, x)))
+            return jnp.where(missing == 0, 0, missing / tree.norm(b))
+
+        found = (jax.vmap(residual) if stacked else residual)(vector, solution.value)
+        converged = found <= self.settings.tol
+        status = jnp.where(converged, Status.CONVERGED, solution.status)
+        return solution._replace(residual=found, converged=converged, status=status)
 
     def _stream_sampler(self) -> Sampler | None:
         """A stream's samples are its batches, in turn."""
@@ -167,6 +290,12 @@ def inverse_hvp(
     return solution._replace(value=slots.shaped(solution.value))
 
 
+@on_any_mesh
+def fit_factors(loss: Loss, params: PyTree, data: PyTree | Batches, **options: Any) -> Factors:
+    """EK-FAC's factors, to be saved or used many times. For `options`, see `Curvature`."""
+    return Curvature(loss, params, data, **{"solver": "ekfac"} | options).factors
+
+
 @on_devices("kind")
 def _chunk_spectrum(
     chunk: Chunk, model: Objective, settings: SolverSettings, *, kind: str
@@ -181,20 +310,44 @@ def _chunk_solve(
     model: Objective,
     vector: PyTree,
     settings: SolverSettings,
-    spectrum: Spectrum | None,
-    least_damping: Array,
+    aids: Aids,
     seed: Array,
     *,
     kind: str,
     sample_size: int,
     stacked: bool,
 ) -> Solution:
-    matvec: Matvec = products.mean_operator(chunk, model, kind, _copies(vector, settings, stacked))
+    # One large product keeps a CPU busy, and its vectors then stay in the cache.
+    in_turn = jax.default_backend() == "cpu" and chunk.rows * tree.size(model.free) > _BUSY_PRODUCT
+    copies = _copies(vector, settings, stacked and not in_turn)
+    matvec: Matvec = products.mean_operator(chunk, model, kind, copies)
     sampler = None
     if settings.solver == "stochastic_lissa":
         sampled = functools.partial(products.sampled_product, chunk, model, kind, sample_size)
         sampler = Sampler(sampled, jax.random.key(seed), _round_length(chunk.rows // sample_size))
-    return solve_system(matvec, vector, settings, spectrum, sampler, least_damping, stacked)
+    return solve_system(matvec, vector, settings, aids, sampler, stacked, in_turn=in_turn)
+
+
+@from_shapes
+def _convolves(model: Objective, batch: PyTree) -> bool:
+    losses = program.record(model.losses, model.free, batch)[1]
+    return any(step.name == "conv_general_dilated" for step in program.needed([losses]))
+
+
+@compiled(static_argnames="power")
+def _precondition(factors: Factors, vector: PyTree, damping: Array, power: float = 1) -> PyTree:
+    # The system may do without damping where the factors are singular.
+    return factors.solve(vector, jnp.maximum(damping, 1e-3 * factors.damping), power)
+
+
+@compiled(static_argnames="stacked")
+def _factor_solve(factors: Factors, vector: PyTree, damping: Array, stacked: bool) -> Solution:
+    def solve(vector: PyTree) -> Solution:
+        solution = approximation(factors.solve(vector, damping), damping)
+        finite = jnp.isfinite(tree.sum(solution.value))
+        return solution._replace(status=jnp.where(finite, solution.status, Status.NOT_FINITE))
+
+    return (jax.lax.map(solve, vector) if stacked else solve(vector))._replace(damping=damping)
 
 
 def _copies(vector: PyTree, settings: SolverSettings, stacked: bool) -> int:
@@ -211,8 +364,11 @@ def _round_length(samples_per_pass: int) -> int:
 def _compiling(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Turn jit back on inside `function`."""
 
-    def call(*arguments: PyTree) -> PyTree:
+    def call(*arguments: PyTree, **named: Any) -> PyTree:
         with jax.disable_jit(False):
-            return function(*arguments)
+            return function(*arguments, **named)
 
     return call
+
+
+_compiled_precondition = _compiling(_precondition)

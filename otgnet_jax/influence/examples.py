@@ -2,19 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PyTree
-from optax import tree
 
-from otgnet_jax.influence import checks, trees
-from otgnet_jax.influence.arrays import as_array, as_arrays, automatic, on_host, plain
-from otgnet_jax.influence.chunks import Chunk
+from otgnet_jax.influence import checks, products, trees
+from otgnet_jax.influence.arrays import as_array, as_arrays, automatic, on_host
+from otgnet_jax.influence.chunks import Chunk, activation_bytes, batch_limit
+from otgnet_jax.influence.compiling import compiled, is_staging
+from otgnet_jax.influence.limits import progress
 from otgnet_jax.influence.objective import Objective
 
 
@@ -54,13 +56,13 @@ class Examples:
         data: PyTree | Batches,
         weights: ArrayLike | None = None,
         batch_size: int | None = None,
+        shows_progress: bool = True,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        data = plain(data)
         if _is_stream(data) and not isinstance(data, Batches):
             data = Batches(data)
-        self.name, self.batch_size = name, batch_size
+        self.name, self.batch_size, self.shows_progress = name, batch_size, shows_progress
         self.stream = data if isinstance(data, Batches) else None
         if self.stream and weights is not None:
             raise ValueError(f"Weights need {name} as arrays, not as a stream of batches.")
@@ -102,6 +104,37 @@ class Examples:
             yield chunk, ids
         self._end_pass(seen)
 
+    def batches(
+        self, stage: str, model: Objective, row_bytes: Callable[[PyTree], int]
+    ) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """One pass that shows its progress, in chunks of one batch where the host can make them.
+
+        On a CPU, that also spares convolutions a compiled loop, which slows them many times. The
+        last batch is padded with rows that weigh 0 and have no ids.
+        """
+        known = self.whole or self._ids is not None
+        with progress(stage, self.count if known else None, self.shows_progress) as bar:
+            for chunk, ids in self:
+                limit = self.batch_size or batch_limit(model, row_bytes(chunk.data))
+                count, length = trees.balanced(chunk.rows, limit)
+                if count == 1 or chunk.sharding or is_staging():
+                    yield dataclasses.replace(chunk, batch_size=length), ids
+                    bar.update(len(ids))
+                    continue
+                for start in range(0, chunk.rows, length):
+                    data, weights = products.block(chunk, start, length=length)
+                    yield Chunk(data, weights, length, None, True), ids[start : start + length]
+                    bar.update(min(length, chunk.rows - start))
+
+    @property
+    def first(self) -> Chunk:
+        return next(iter(self))[0]
+
+    def ranks(self, ids: np.ndarray, rows: int) -> np.ndarray:
+        """Numbers for a chunk's rows that do not depend on a stream's order. Needs a whole pass."""
+        ranks = ids if self._ids is None else np.searchsorted(self._ids, ids)
+        return np.pad(ranks, (0, rows - len(ids))).astype(np.int32)
+
     def _end_pass(self, seen: list[np.ndarray]) -> None:
         if not seen and self._ids is None:
             raise ValueError(f"{self.name} has no examples.")
@@ -129,17 +162,37 @@ class Examples:
     def count(self) -> int:
         return sum(chunk.rows for chunk, _ in self) if self._ids is None else len(self._ids)
 
-    def mean(self, function: Callable[[Chunk], PyTree]) -> PyTree:
+    @property
+    def real_count(self) -> Any:
+        """The examples that are not padding."""
+        if not self.whole or self.whole.weights is None:
+            return self.count
+        return jnp.count_nonzero(self.whole.weights)
+
+    def mean(
+        self, function: Callable[[Chunk], PyTree], model: Objective, copies: int = 1
+    ) -> PyTree:
         """The mean over all examples, from a function that gives one chunk's mean."""
-        if self.whole:
-            return function(self.whole)
-        total, count = None, 0
-        for chunk, _ in self:
-            part = tree.scale(chunk.rows, function(chunk))
-            total = part if total is None else tree.add(total, part)
-            count += chunk.rows
+
+        def row_bytes(data: PyTree) -> int:
+            return copies * activation_bytes(model, data)
+
+        total, weight = None, 0.0
+        for chunk, ids in self.batches("a pass over the examples", model, row_bytes):
+            if self.whole and len(ids) == self.whole.rows:
+                return function(chunk)
+            added = (
+                chunk.rows
+                if chunk.weights is None
+                else float(np.sum(jax.device_get(chunk.weights)))
+            )
+            if added == 0:
+                continue
+            weight += added
+            part = function(chunk)
+            total = part if total is None else _blend(part, total, added / weight)
             jax.block_until_ready(total)  # or batches pile up faster than they are used
-        return tree.scale(1 / count, total)
+        return total
 
     def subsample(self, size: int, seed: int) -> "Examples":
         """`size` examples drawn without replacement, as arrays. Padding is never drawn."""
@@ -161,7 +214,7 @@ class Examples:
                 parts.append(trees.take(jax.device_get(chunk.data), inside))
                 start += chunk.rows
             data = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-        return Examples(self.name, data, weights[rows], self.batch_size)
+        return Examples(self.name, data, weights[rows], self.batch_size, self.shows_progress)
 
 
 def shard(
@@ -188,8 +241,12 @@ def shard(
 
 
 def _is_stream(data: Any) -> bool:
-    is_leaf = jax.tree_util.all_leaves([data])
-    return is_leaf and isinstance(data, Iterable) and not hasattr(data, "shape")
+    is_leaf = isinstance(data, Iterator) or jax.tree_util.all_leaves([data])
+    return (
+        is_leaf
+        and isinstance(data, Iterable)
+        and not (hasattr(data, "shape") or isinstance(data, Mapping))
+    )
 
 
 def _count_rows(name: str, data: PyTree) -> int:
@@ -217,7 +274,10 @@ def _chunk(name: str, data: PyTree, weights: Any, batch_size: int | None) -> Chu
     return Chunk(data, weights, batch_size, _row_sharding(jax.tree.leaves(data)[0]))
 
 
-@jax.jit
+_blend = compiled()(optax.incremental_update)
+
+
+@compiled(brief=True)
 def _usable(weights: Array) -> Array:
     return (jnp.isfinite(weights) & (weights >= 0)).all() & weights.any()
 

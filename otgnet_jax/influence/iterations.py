@@ -35,22 +35,34 @@ class Sampler(NamedTuple):
     steps_per_round: int
 
 
-def _refinement(operator: Matvec, correction: Matvec) -> Iteration:
-    """x ← x + correction(b − A x). While this converges, its residual never rises."""
+def _refinement(operator: Matvec, correction: Matvec, preconditioned: bool = False) -> Iteration:
+    """x ← x + correction(b − A x). While this converges, its residual never rises.
+
+    With a preconditioner, that holds for the residual's length as the preconditioner measures it.
+    """
 
     def step(b: PyTree, state: Iterate) -> Iterate:
-        x = tree.add(state.x, correction(state.r))
+        move = correction(state.r)
+        x = tree.add(state.x, move)
         r = tree.sub(b, operator(x))
         residual, lowest = tree.norm(r), state.memory
-        rising = residual > 1.05 * lowest + 1e3 * jnp.finfo(residual.dtype).eps
-        return Iterate(x, r, residual, state.steps + 1, rising, jnp.minimum(lowest, residual))
+        length = jnp.sqrt(tree.vdot(state.r, move)) if preconditioned else residual
+        rising = length > 1.05 * lowest + 1e3 * jnp.finfo(residual.dtype).eps
+        return Iterate(x, r, residual, state.steps + 1, rising, jnp.minimum(lowest, length))
 
-    return Iteration(tree.norm, step)
+    def first_length(b: PyTree) -> Array:
+        return jnp.array(jnp.inf, tree.dtype(b)) if preconditioned else tree.norm(b)
+
+    return Iteration(first_length, step)
 
 
-def lissa(operator: Matvec, scale: ArrayLike) -> Iteration:
+def lissa(operator: Matvec, scale: ArrayLike, precondition: Matvec | None) -> Iteration:
     """The Neumann series A⁻¹b = Σ (I − A/scale)ᵏ b/scale, one term a step."""
-    return _refinement(operator, lambda r: tree.scale(1 / scale, r))
+
+    def correction(r: PyTree) -> PyTree:
+        return tree.scale(1 / scale, precondition(r) if precondition else r)
+
+    return _refinement(operator, correction, precondition is not None)
 
 
 def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration:
@@ -67,9 +79,16 @@ def exact(operator: Matvec, spectrum: Spectrum, damping: ArrayLike) -> Iteration
     return _refinement(operator, apply_inverse)
 
 
-def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
+def conjugate_gradients(
+    operator: Matvec, require_definite: bool, precondition: Matvec | None
+) -> Iteration:
     def step(_: PyTree, state: Iterate) -> Iterate:
-        direction, squared_length, steepest = state.memory
+        direction, last_descent, squared_length, steepest = state.memory
+        downhill = precondition(state.r) if precondition else state.r
+        descent = tree.vdot(state.r, downhill) if precondition else state.residual**2
+        kept = descent / last_descent
+        direction = tree.add_scale(downhill, kept, direction)
+        squared_length = descent + kept**2 * squared_length
         product = operator(direction)
         curvature = tree.vdot(direction, product)
         bend = curvature / squared_length
@@ -77,26 +96,25 @@ def conjugate_gradients(operator: Matvec, require_definite: bool) -> Iteration:
         # Along a flat direction the step would be unbounded.
         flat = 1e-3 * jnp.finfo(bend.dtype).eps * steepest
         broken = (bend if require_definite else jnp.abs(bend)) <= flat
-        stride = jnp.where(broken, 0, state.residual**2 / curvature)
-        r = tree.add_scale(state.r, -stride, product)
-        residual = tree.norm(r)
-        kept = (residual / state.residual) ** 2
-        memory = (
-            tree.add_scale(r, kept, direction),
-            residual**2 + kept**2 * squared_length,
-            steepest,
-        )
-        x = tree.add_scale(state.x, stride, direction)
-        return Iterate(x, r, residual, state.steps + 1, broken, memory)
+        stride = jnp.where(broken, 0, descent / curvature)
+        x, r = tree.add_scale(state.x, stride, direction), tree.add_scale(state.r, -stride, product)
+        memory = direction, descent, squared_length, steepest
+        return Iterate(x, r, tree.norm(r), state.steps + 1, broken, memory)
 
-    def memory(b: PyTree) -> tuple[PyTree, Array, Array]:
-        return b, tree.vdot(b, b), jnp.zeros((), tree.dtype(b))
+    def memory(b: PyTree) -> tuple:
+        zero = jnp.zeros((), tree.dtype(b))
+        return tree.zeros_like(b), zero + jnp.inf, zero, zero
 
     return Iteration(memory, step, tracks_true_residual=False)
 
 
 def stochastic_lissa(
-    operator: Matvec, sampler: Sampler, damping: Array, scale: ArrayLike, max_steps: ArrayLike
+    operator: Matvec,
+    sampler: Sampler,
+    damping: Array,
+    scale: ArrayLike,
+    max_steps: ArrayLike,
+    precondition: Matvec | None,
 ) -> Iteration:
     """Rounds of LiSSA on sampled products, each solving for the last round's true residual.
 
@@ -111,7 +129,9 @@ def stochastic_lissa(
             index = state.steps + offset
             product = sampler.matvec(jax.random.fold_in(sampler.key, index), move)
             rest = tree.add_scale(tree.sub(state.r, product), -damping, move)
-            return tree.add_scale(move, (index < end) / scale, rest)
+            return tree.add_scale(
+                move, (index < end) / scale, precondition(rest) if precondition else rest
+            )
 
         move = jax.lax.fori_loop(0, sampler.steps_per_round, recurse, tree.zeros_like(b))
         x = tree.add(state.x, move)

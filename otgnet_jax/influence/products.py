@@ -9,8 +9,10 @@ from optax import tree
 
 from otgnet_jax.influence import trees
 from otgnet_jax.influence.chunks import Chunk, batching, map_batches, on_devices, sum_batches
-from otgnet_jax.influence.objective import ModelLoss, Objective
+from otgnet_jax.influence.compiling import compiled
+from otgnet_jax.influence.objective import Objective
 from otgnet_jax.influence.spectrum import Matvec
+from otgnet_jax.influence.splitting import split_loss
 
 
 def linearised(function: Callable, point: PyTree) -> tuple[PyTree, Callable, Callable]:
@@ -26,6 +28,7 @@ def linearised(function: Callable, point: PyTree) -> tuple[PyTree, Callable, Cal
 def batch_operator(model: Objective, curvature: str, batch: PyTree, weights: Array) -> Matvec:
     """Products with the curvature of Σ weights · losses.
 
+    The curvature "fisher" is Gauss-Newton's, or the empirical Fisher where that cannot be found.
     Whatever does not depend on the vector is computed here, once, and not in each product.
     """
     if curvature == "hessian":
@@ -33,13 +36,21 @@ def batch_operator(model: Objective, curvature: str, batch: PyTree, weights: Arr
         bend = jax.vjp(gradient, model.free)[1]
         return lambda vector: bend(vector)[0]
 
-    loss = model.loss
-    assert isinstance(loss, ModelLoss)
-    outputs, push, pull = linearised(lambda free: model.call(loss.outputs, free, batch), model.free)
-    with jax.default_matmul_precision("highest"):
-        slope = jax.grad(lambda outputs: jnp.sum(weights * loss.criterion(outputs, batch)))
-        bend = jax.vjp(slope, outputs)[1]
-    return lambda vector: pull(bend(push(vector))[0])
+    parts = split_loss(model, batch)
+    if parts.empirical and curvature == "gauss_newton":
+        raise ValueError(
+            "Gauss-Newton needs the network's outputs, which this loss does not show. Give it as "
+            "ModelLoss(outputs, criterion)."
+        )
+    outputs, push, pull = linearised(parts.outputs, model.free)
+    slope = jax.grad(lambda *point: jnp.sum(weights * parts.criterion(*point)), (0, 1))
+    bend = jax.vjp(slope, outputs, model.free)[1]
+
+    def product(vector: PyTree) -> PyTree:
+        of_outputs, of_penalty = bend((push(vector), vector))
+        return tree.add(pull(of_outputs), of_penalty) if parts.penalised else pull(of_outputs)
+
+    return product
 
 
 def mean_operator(chunk: Chunk, model: Objective, curvature: str, copies: int = 1) -> Matvec:
@@ -54,7 +65,7 @@ def mean_operator(chunk: Chunk, model: Objective, curvature: str, copies: int = 
         def term(batch: PyTree, weights: Array) -> PyTree:
             return batch_operator(model, curvature, batch, weights / total)(vector)
 
-        return sum_batches(chunk, plan, term, vector)
+        return sum_batches(chunk, plan, term, tree.zeros_like(vector))
 
     return matvec
 
@@ -68,11 +79,9 @@ def sampled_product(
     return chunk.summed_over_devices(local(vector))
 
 
-@on_devices("curvature", "copies")
-def mean_product(
-    chunk: Chunk, model: Objective, vector: PyTree, *, curvature: str, copies: int = 1
-) -> PyTree:
-    return mean_operator(chunk, model, curvature, copies)(vector)
+@on_devices("curvature")
+def mean_product(chunk: Chunk, model: Objective, vector: PyTree, *, curvature: str) -> PyTree:
+    return mean_operator(chunk, model, curvature)(vector)
 
 
 @on_devices()
@@ -84,25 +93,29 @@ def mean_gradient(chunk: Chunk, model: Objective) -> PyTree:
             model.free
         )
 
-    return sum_batches(chunk, batching(chunk, model), term, model.free)
+    return sum_batches(chunk, batching(chunk, model), term, tree.zeros_like(model.free))
 
 
-@on_devices("length")
+@on_devices("length", brief=True)
 def block(chunk: Chunk, start: Array, *, length: int) -> tuple[PyTree, Float[Array, " length"]]:
-    """`length` rows from `start` and their weights, on every device. Rows past the end weigh 0."""
+    """`length` rows from `start` and their weights, on every device.
+
+    Rows past the end weigh 0. They and other padding, which may hold NaN, copy a real row.
+    """
     rows = start + jnp.arange(length)
     if chunk.sharding:
         rows -= jax.lax.axis_index(chunk.axis) * chunk.rows
     here = (rows >= 0) & (rows < chunk.rows)
     rows = jnp.clip(rows, 0, chunk.rows - 1)
-    batch, weights = trees.take(chunk.data, rows), chunk.row_weights()[rows] * here
+    weights = chunk.row_weights()[rows] * here
+    batch = trees.take(chunk.data, jnp.where(weights == 0, chunk.row_weights().argmax(), rows))
     if not chunk.sharding:
         return batch, weights
     batches, weights = jax.lax.all_gather((batch, weights), chunk.axis)
     return trees.take(batches, (weights.argmax(axis=0), jnp.arange(length))), weights.max(axis=0)
 
 
-@jax.jit
+@compiled()
 def example_gradients(model: Objective, batch: PyTree, weights: Array) -> PyTree:
     """One gradient per row, stacked. Padding gives 0."""
 

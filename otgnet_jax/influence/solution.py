@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from otgnet_jax.influence import trees
 
-DEFAULT_STEPS = {"cg": 1_000, "lissa": 5_000, "stochastic_lissa": 20_000, "exact": 5}
+DEFAULT_STEPS = {"cg": 1_000, "lissa": 5_000, "stochastic_lissa": 20_000, "exact": 5, "ekfac": 6}
 
 
 @jax.tree_util.register_dataclass
@@ -20,7 +20,7 @@ class SolverSettings:
     """The solver's options. Changing a number that is not static compiles nothing.
 
     Attributes:
-        solver: "cg", "lissa", "stochastic_lissa" or "exact".
+        solver: "cg", "lissa", "stochastic_lissa", "exact" or "ekfac".
         damping: λ in (H + λI) x = v. None takes the least that makes the system positive definite
             and solvable within `max_steps` and `max_condition`, and raises it if a solve fails.
         tol: the relative residual ‖v − (H + λI) x‖ / ‖v‖ to reach.
@@ -71,6 +71,7 @@ class SolverSettings:
 
 
 class Status(enum.IntEnum):
+    APPROXIMATE = -1  # EK-FAC's answer, which was not meant to reach the tolerance
     CONVERGED = 0
     TOLERANCE_MISSED = 1
     DIVERGED = 2
@@ -80,6 +81,7 @@ class Status(enum.IntEnum):
 class Solution(NamedTuple):
     """x with (H + damping·I) x = v. `residual` is ‖v − (H + damping·I) x‖ / ‖v‖ for this very x.
 
+    From EK-FAC it is NaN, unless it was asked for or the answer was refined.
     `steps` counts the solver's steps over all attempts, without those spent on the spectrum.
     """
 
@@ -89,6 +91,22 @@ class Solution(NamedTuple):
     converged: Array
     damping: Array
     status: Array
+
+    @property
+    def approximate(self) -> Array:
+        return self.status == Status.APPROXIMATE
+
+
+def approximation(value: PyTree, damping: Array) -> Solution:
+    """An answer straight from EK-FAC's factors."""
+    numbers = (
+        np.full((), np.nan, damping.dtype),
+        np.int32(0),
+        np.False_,
+        np.int32(Status.APPROXIMATE),
+    )
+    residual, steps, converged, status = jax.device_put(numbers)
+    return Solution(value, residual, steps, converged, damping, status)
 
 
 class SolveError(RuntimeError):
@@ -118,8 +136,9 @@ def raise_on_failure(solution: Solution) -> None:
         raise ValueError(
             "A failed solve cannot raise under jit or vmap. Pass throw=False and read `converged`."
         )
+    solution = jax.device_get(solution._replace(value=None))
     status = Status(int(np.max(solution.status)))
-    if status != Status.CONVERGED:
+    if status in _REMEDIES:
         outcome, remedy = _REMEDIES[status]
         raise SolveError(
             f"The solve {outcome}: residual {np.max(solution.residual):.3g} after "

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from optax import tree
 
 from otgnet_jax.influence import iterations, trees
 from otgnet_jax.influence.arrays import as_arrays, on_any_mesh
+from otgnet_jax.influence.compiling import compiled
 from otgnet_jax.influence.iterations import Iterate, Iteration, Sampler
 from otgnet_jax.influence.solution import Solution, SolverSettings, Status, raise_on_failure
 from otgnet_jax.influence.spectrum import Matvec, Spectrum, decompose, estimate_spectrum
@@ -19,6 +20,22 @@ from otgnet_jax.influence.spectrum import Matvec, Spectrum, decompose, estimate_
 _LISSA_SCALE = 0.6
 # CG's running residual drifts from the true one, so it aims a little lower.
 _DRIFT_MARGIN = 0.9
+
+
+class Aids(NamedTuple):
+    """What a solve may be given besides its operator.
+
+    Attributes:
+        preconditioner: from a vector, the damping and a power p, about (H + damping·I)⁻ᵖ vector.
+        least_damping: where automatic damping starts.
+        ranking: for scores, the multiple of the mean eigenvalue below which automatic damping
+            leaves no eigenvalue: always, and where the curvature is indefinite.
+    """
+
+    spectrum: Spectrum | None = None
+    preconditioner: Callable[..., PyTree] | None = None
+    least_damping: Any = 0.0
+    ranking: tuple[Any, Any] = (0.0, 0.0)
 
 
 @on_any_mesh
@@ -30,14 +47,14 @@ def solve(matvec: Matvec, vector: PyTree, *, throw: bool = True, **options: Any)
     `throw=False`.
     """
     settings = SolverSettings.from_options(options, ["throw"])
-    if settings.solver == "stochastic_lissa":
-        raise ValueError("solver='stochastic_lissa' samples examples: use inverse_hvp.")
+    if settings.solver in ("stochastic_lissa", "ekfac"):
+        raise ValueError(f"solver={settings.solver!r} needs the examples: use inverse_hvp.")
     if not isinstance(matvec, jax.tree_util.Partial):
         matvec = jax.tree_util.Partial(matvec)
     matvec, vector = as_arrays("matvec", matvec), as_arrays("vector", vector)
     dtype = jnp.result_type(*jax.tree.leaves(vector), float)
     vector = jax.tree.map(lambda x: jnp.asarray(x, dtype), vector)
-    solution = _compiled_solve(matvec, vector, settings)
+    solution = _compiled_solve(matvec, vector, settings, Aids())
     if throw:
         raise_on_failure(solution)
     return solution
@@ -56,38 +73,46 @@ def solve_system(
     matvec: Matvec,
     vector: PyTree,
     settings: SolverSettings,
-    spectrum: Spectrum | None = None,
+    aids: Aids,
     sampler: Sampler | None = None,
-    least_damping: Any = 0.0,
     stacked: bool = False,
+    watch: Callable[[Iterate], None] | None = None,
+    in_turn: bool = False,
 ) -> Solution:
-    """The traceable core. If `stacked`, the rows of `vector` are solved with one damping."""
+    """The traceable core. If `stacked`, the rows of `vector` are solved with one damping.
+
+    They go through the operator together, or `in_turn`. `watch` sees each step, where the loop
+    runs on the host.
+    """
     like = trees.take(vector, 0) if stacked else vector
-    if spectrum is None:
-        spectrum = spectrum_for(matvec, like, settings)
+    spectrum = aids.spectrum or spectrum_for(matvec, like, settings)
 
     def attempt(damping: Array) -> Solution:
         def operator(x: PyTree) -> PyTree:
             return tree.add_scale(matvec(x), damping, x)
 
         with jax.default_matmul_precision("highest"):
-            iteration = _iteration(operator, damping, settings, spectrum, sampler)
-            return _iterate(iteration, operator, vector, damping, settings, stacked)
+            known = aids._replace(spectrum=spectrum)
+            iteration = _iteration(operator, like, damping, settings, known, sampler)
+            run = functools.partial(_iterate, iteration, operator, damping, settings, watch)
+            if not (stacked and in_turn):
+                return run(vector, stacked)
+            return jax.lax.map(lambda row: run(row, False), vector)._replace(damping=damping)
 
     dtype = tree.dtype(vector)
     if settings.damping is not None:
         return attempt(jnp.asarray(settings.damping, dtype))
     assert spectrum is not None
-    first, increment = _automatic_damping(spectrum, settings, dtype)
-    first = jnp.maximum(first, least_damping)
+    first, increment = _automatic_damping(spectrum, settings, aids.ranking, dtype)
+    first = jnp.maximum(first, aids.least_damping)
     return _retry(attempt, first, increment, _blank(vector, stacked), settings.retries)
 
 
-_compiled_solve = jax.jit(solve_system)
+_compiled_solve = compiled()(solve_system)
 
 
 def _automatic_damping(
-    spectrum: Spectrum, settings: SolverSettings, dtype: Any
+    spectrum: Spectrum, settings: SolverSettings, ranking: tuple, dtype: Any
 ) -> tuple[Array, Array]:
     """The least damping that leaves an affordable condition number, and a unit to raise it by."""
     eps = jnp.finfo(dtype).eps
@@ -106,6 +131,8 @@ def _automatic_damping(
     width = jnp.maximum(spectrum.high - spectrum.low, jnp.abs(spectrum.high))
     width = jnp.where(width == 0, 1, width)  # a loss that is linear in the parameters
     floor = width / (condition - 1)
+    if settings.max_condition is None:
+        floor = jnp.maximum(floor, jnp.where(spectrum.low < 0, *ranking[::-1]) * spectrum.mean)
     return jnp.maximum(floor - spectrum.low, 0).astype(dtype), floor.astype(dtype)
 
 
@@ -145,35 +172,47 @@ def _blank(vector: PyTree, stacked: bool) -> Solution:
 
 def _iteration(
     operator: Matvec,
+    like: PyTree,
     damping: Array,
     settings: SolverSettings,
-    spectrum: Spectrum | None,
+    aids: Aids,
     sampler: Sampler | None,
 ) -> Iteration:
-    if settings.solver == "cg":
-        return iterations.conjugate_gradients(operator, require_definite=settings.damping is None)
+    spectrum, shift, scale = aids.spectrum, damping, settings.scale
+    precondition: Any = aids.preconditioner and functools.partial(
+        aids.preconditioner, damping=damping
+    )
+    if settings.solver in ("cg", "ekfac"):
+        definite = settings.damping is None or settings.solver == "ekfac"
+        return iterations.conjugate_gradients(operator, definite, precondition)
     if settings.solver == "exact":
         assert spectrum is not None
         return iterations.exact(operator, spectrum, damping)
-    scale = settings.scale
     if scale is None:
+        if precondition:
+            half, shift = functools.partial(precondition, power=0.5), jnp.zeros_like(damping)
+            steps = settings.spectrum_steps
+            spectrum = estimate_spectrum(lambda x: half(operator(half(x))), like, steps)
         assert spectrum is not None
-        low, high = spectrum.low + damping, spectrum.high + damping
+        low, high = spectrum.low + shift, spectrum.high + shift
         scale = 2 * high if sampler else jnp.maximum(_LISSA_SCALE * high, (low + high) / 2)
         scale = jnp.where(scale <= 0, 1, scale)
     if sampler:
-        return iterations.stochastic_lissa(operator, sampler, damping, scale, settings.step_limit)
-    return iterations.lissa(operator, scale)
+        limit = settings.step_limit
+        return iterations.stochastic_lissa(operator, sampler, damping, scale, limit, precondition)
+    return iterations.lissa(operator, scale, precondition)
 
 
 def _iterate(
     iteration: Iteration,
     operator: Matvec,
-    vector: PyTree,
     damping: Array,
     settings: SolverSettings,
+    watch: Callable[[Iterate], None] | None,
+    vector: PyTree,
     stacked: bool,
 ) -> Solution:
+    approximate = settings.solver == "ekfac"  # its few steps leave the residual no time to drift
     aim = settings.tol * (1 if iteration.tracks_true_residual else _DRIFT_MARGIN)
 
     def start(b: PyTree) -> Iterate:
@@ -189,12 +228,12 @@ def _iterate(
 
     def finish(b: PyTree, length: Array, state: Iterate) -> Solution:
         residual = state.residual
-        if not iteration.tracks_true_residual:
+        if not (iteration.tracks_true_residual or approximate):
             residual = tree.norm(tree.sub(b, operator(state.x)))
         status = jnp.select(
             [residual <= settings.tol, jnp.isnan(residual), state.diverged],
             [Status.CONVERGED, Status.NOT_FINITE, Status.DIVERGED],
-            Status.TOLERANCE_MISSED,
+            Status.APPROXIMATE if approximate else Status.TOLERANCE_MISSED,
         ).astype(jnp.int32)
         value = tree.scale(length, state.x)
         return Solution(value, residual, state.steps, status == Status.CONVERGED, damping, status)
@@ -203,7 +242,13 @@ def _iterate(
     each: Callable = jax.vmap if stacked else lambda function: function
     b, length = each(_normalised)(vector)
     step = functools.partial(jax.vmap(step_if_running) if stacked else iteration.step, b)
-    state = jax.lax.while_loop(lambda state: running(state).any(), step, each(start)(b))
+
+    def any_running(state: Iterate) -> Array:
+        if watch:
+            watch(state)
+        return running(state).any()
+
+    state = jax.lax.while_loop(any_running, step, each(start)(b))
     return each(finish)(b, length, state)._replace(damping=damping)
 
 

@@ -17,12 +17,13 @@ _NEGATIVE_MARGIN = 1.1  # Lanczos approaches the lowest eigenvalue from above
 
 
 class Spectrum(NamedTuple):
-    """Estimated ends of the spectrum and, for the exact solver, the whole decomposition."""
+    """Estimated ends and mean of the spectrum and, for the exact solver, its decomposition."""
 
     low: Float[Array, ""]
     high: Float[Array, ""]
     eigenvalues: Float[Array, " size"] | None = None
     eigenvectors: Float[Array, "size size"] | None = None
+    mean: Float[Array, ""] | None = None
 
 
 def estimate_spectrum(matvec: Matvec, like: PyTree, steps: int = 16) -> Spectrum:
@@ -60,7 +61,7 @@ def estimate_spectrum(matvec: Matvec, like: PyTree, steps: int = 16) -> Spectrum
     # Only a negative Ritz value shows negative curvature; a wide error bar does not.
     indefinite = ritz[0] < -rounding * jnp.abs(ritz[-1])
     low = jnp.where(indefinite, _NEGATIVE_MARGIN * low, jnp.maximum(low, 0))
-    return Spectrum(low, ritz[-1] + errors[-1])
+    return Spectrum(low, ritz[-1] + errors[-1], mean=alphas[0])
 
 
 def decompose(matvec: Matvec, like: PyTree) -> Spectrum:
@@ -82,5 +83,9 @@ def decompose(matvec: Matvec, like: PyTree) -> Spectrum:
         )
         values, vectors = jnp.linalg.eigh(matrix)
     return Spectrum(
-        jnp.minimum(values[0], _NEGATIVE_MARGIN * values[0]), values[-1], values, vectors
+        jnp.minimum(values[0], _NEGATIVE_MARGIN * values[0]),
+        values[-1],
+        values,
+        vectors,
+        values.mean(),
     )

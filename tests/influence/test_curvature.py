@@ -34,10 +34,12 @@ def test_weights_count_examples_and_padding_may_hold_nan():
     assert_close(hvp(data, weights=weights, batch_size=3), expected)
 
 
-def test_gauss_newton_is_the_dense_matrix():
+@pytest.mark.parametrize("given", [loss, loss.__call__], ids=["in two parts", "whole"])
+def test_gauss_newton_is_the_dense_matrix(given):
     jacobian = problems.jacobian(problems.outputs)
     matrix = jacobian.T @ jacobian / len(jacobian) + 0.1 * np.eye(16)
-    solution = inverse(curvature="gauss_newton", damping=0.1, tol=1e-5)
+    options = {"curvature": "gauss_newton", "damping": 0.1, "tol": 1e-5}
+    solution = influence.inverse_hvp(given, PARAMS, DATA, VECTOR, **options)
     assert_close(solution.value, np.linalg.solve(matrix, flat(VECTOR)))
 
 
@@ -111,7 +113,6 @@ def test_memory_does_not_grow_with_the_examples():
         ({"vector": VECTOR | {"out": np.ones(1)}}, "vector must have the structure"),
         ({"weights": -np.ones(10)}, "weights"),
         ({"select": lambda path: False}, "No floating-point parameter"),
-        ({"loss": loss.__call__, "curvature": "gauss_newton"}, "ModelLoss"),
         ({"batch_size": 0}, "batch_size"),
     ],
 )

@@ -30,6 +30,7 @@ def test_two_processes_with_unequal_shares_equal_one_device():
         {"solver": "lissa", "curvature": "gauss_newton", "per_target": True},
         {"solver": "stochastic_lissa"},
         {"solver": "exact"},
+        {"solver": "ekfac", "per_target": True, "draws": 1},
     ],
     ids=lambda options: options["solver"],
 )

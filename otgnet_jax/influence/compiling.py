@@ -1,0 +1,60 @@
+"""`jax.jit`, with the XLA options that make a first call on a CPU much quicker."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+from jaxtyping import PyTree
+
+_CPU: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,  # it holds all layers' results at once
+}
+if jax.__version_info__ < (0, 11):  # XLA is retiring the older emitters
+    _CPU["xla_cpu_use_fusion_emitters"] = False
+
+
+def is_tracing() -> bool:
+    """Whether a caller's `jit`, `vmap` or the like is at work, so that arrays have no values."""
+    with jax.core.eval_context():
+        plain = core.get_opaque_trace_state()
+    return core.get_opaque_trace_state() != plain
+
+
+def is_staging() -> bool:
+    """Whether a caller's `jit` is at work. Under a bare `vmap`, the host can still run loops."""
+    return is_tracing() and isinstance(jax.device_put(0), jax.core.Tracer)
+
+
+def compiled(brief: bool = False, **options: Any) -> Callable[[Callable], Callable]:
+    """A `brief` function runs so little that optimising it would cost more than it saves."""
+
+    def decorate(function: Callable) -> Callable:
+        cpu = _CPU | {"xla_backend_optimization_level": 0} if brief else _CPU
+        plain, tuned = (jax.jit(function, compiler_options=x, **options) for x in (None, cpu))
+
+        @functools.wraps(function)
+        def call(*arguments: PyTree, **named: Any) -> PyTree:
+            # Only the outermost `jit` may have options.
+            is_tuned = jax.default_backend() == "cpu" and not is_tracing()
+            return (tuned if is_tuned else plain)(*arguments, **named)
+
+        return call
+
+    return decorate
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Found:
+    value: Any
+
+
+def from_shapes(function: Callable) -> Callable:
+    """For a function that learns something hashable by tracing. It runs once for each shape."""
+    traced = jax.jit(lambda *arguments: _Found(function(*arguments)))
+    return functools.wraps(function)(lambda *arguments: traced.eval_shape(*arguments).value)

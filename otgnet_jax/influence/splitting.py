@@ -1,0 +1,97 @@
+"""Part a loss into the network and the criterion on its outputs, as Gauss-Newton needs it."""
+
+import collections
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from otgnet_jax.influence import program
+from otgnet_jax.influence.objective import ModelLoss, Objective
+from otgnet_jax.influence.parameters import Vector
+from otgnet_jax.influence.program import Operation, Value
+
+_PRODUCTS = {"mul", "dot_general", "conv_general_dilated"}
+_SUMS = {
+    *("add", "sub", "neg", "reduce_sum", "select_n", "concatenate", "slice", "gather"),
+    *("reshape", "squeeze", "transpose", "broadcast_in_dim", "convert_element_type"),
+}
+
+
+class LossParts(NamedTuple):
+    """The criterion also takes the parameters, for a weight penalty.
+
+    Where no outputs can be found, the loss itself stands in for them and the criterion is half its
+    square. The Gauss-Newton matrix of that pair is the empirical Fisher.
+    """
+
+    outputs: Callable[[Vector], PyTree]
+    criterion: Callable[[PyTree, Vector], Array]
+    empirical: bool = False
+    penalised: bool = False
+
+
+def split_loss(model: Objective, batch: PyTree) -> LossParts:
+    loss = model.loss
+    if isinstance(loss, ModelLoss):
+
+        def criterion(outputs: PyTree, _: Vector) -> Array:
+            with jax.default_matmul_precision("highest"):
+                return loss.criterion(outputs, batch)
+
+        return LossParts(lambda free: model.call(loss.outputs, free, batch), criterion)
+
+    inputs, losses = program.record(model.losses, model.free, batch)
+    cut = _outputs(losses, inputs[0], jax.tree.leaves(inputs[1]))
+    if not cut:
+        return LossParts(lambda free: model.losses(free, batch), lambda x, _: x**2 / 2, True)
+    return LossParts(
+        lambda free: program.evaluate(cut, inputs, (free, batch)),
+        lambda outputs, free: program.evaluate(losses, (cut, inputs), (outputs, free, batch)),
+        penalised=losses in program.depending_on(inputs[0], program.needed([losses], set(cut))),
+    )
+
+
+def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]:
+    """The values that leave the last layers, or none if the loss is linear in them."""
+    operations = program.needed([losses])
+    on_data, moving = program.depending_on(data, operations), set(free)
+    users = collections.defaultdict(list)
+    for step in operations:
+        if step.name != "stop_gradient" and not moving.isdisjoint(step.inputs):
+            moving.update(x for x in step.outputs if jnp.issubdtype(x.dtype, jnp.floating))
+            for value in step.inputs:
+                users[value].append(step)
+    activations = moving & on_data
+    active = [step for step in operations if not activations.isdisjoint(step.outputs)]
+
+    def degree(step: Operation) -> float:
+        """Of the step as a polynomial in its moving inputs."""
+        if step.name in _SUMS or (step.name == "div" and step.inputs[1] not in moving):
+            return 1
+        return sum(x in moving for x in step.inputs) if step.name in _PRODUCTS else math.inf
+
+    # The closing sums, where a penalty is added, are no layers.
+    closing: set[Operation] = set()
+    for step in reversed(active):
+        if degree(step) == 1 and all(closing.issuperset(users[x]) for x in step.outputs):
+            closing.add(step)
+
+    def is_layer(step: Operation) -> bool:
+        weights = [x for x in step.inputs if x not in on_data]
+        return any(x in moving or step.name in _PRODUCTS - {"mul"} for x in weights)
+
+    last = [step.outputs[0] for step in active if step not in closing and is_layer(step)]
+    network = set(program.needed(last))
+    # A frozen bias, a temperature or the product of two towers still belongs to the network.
+    for step in active:
+        taken = [x for x in step.inputs if x in activations]
+        is_next = all(x.maker in network and users[x] == [step] for x in taken)
+        if is_next and degree(step) < math.inf and step not in closing:
+            network.add(step)
+    made = (x for step in active if step in network for x in step.outputs if x in activations)
+    cut = [x for x in made if not network.issuperset(users[x])]
+    return cut if any(set(users[x]) - network - closing for x in cut) else []
