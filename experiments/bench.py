@@ -25,7 +25,10 @@ from otgnet_jax.cli.exits import run_app
 from otgnet_jax.errors import InputError
 
 DEFAULT = ("training", "influence", "attribution", "selection")
-SECTIONS = f"Any of {', '.join(DEFAULT)} (the default), language, shapes, commands, methods, builders, growth."
+SECTIONS = (
+    f"Any of {', '.join(DEFAULT)} (the default), language, shapes, commands, methods, builders, "
+    "growth."
+)
 
 
 def bench(

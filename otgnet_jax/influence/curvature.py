@@ -28,13 +28,15 @@ from otgnet_jax.influence.solution import (
     Status,
     approximation,
     raise_on_failure,
+    unmeasured,
 )
 from otgnet_jax.influence.solvers import Aids, solve_system, spectrum_for
 from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
+from otgnet_jax.influence.thinning import thinned
 
 # Both were chosen by how well scores predict retraining, on the benchmarks' validation images.
-_RANKING_DAMPING = 1.0  # times the curvature's trace over the number of examples
-_REFINED_DAMPING = 5.0  # times the factors' own
+_RANKING_DAMPING = 1.5  # times the curvature's trace over the number of examples
+_REFINED_DAMPING = 14.0  # times the factors' own
 # Parameters times examples:
 _BUSY_PRODUCT = 2**25
 _LONG_PRODUCT = 2**33  # from here, a solve shows its progress
@@ -136,7 +138,7 @@ class Curvature:
         def of_chunk(chunk: Chunk) -> PyTree:
             return products.mean_product(chunk, self.model, vector, curvature=self.kind)
 
-        return self._basis.mean(of_chunk, self.model, copies)
+        return self._product_rows.mean(of_chunk, self.model, copies)
 
     @property
     def factors(self) -> Factors:
@@ -187,6 +189,8 @@ class Curvature:
         if self.refine or not self.is_ekfac:
             aids = aids._replace(ranking=self._ranking()) if ranks else aids
             solution = self._iterate(vector, aids, stacked)
+            if self._product_rows is not self._basis:
+                solution = unmeasured(solution)
         else:
             solution = self._apply_factors(vector, stacked)
         if self.throw:
@@ -194,9 +198,19 @@ class Curvature:
         return solution
 
     @functools.cached_property
+    def _product_rows(self) -> Examples:
+        """The basis, thinned for the few rough steps that `refine` takes by default."""
+        whole = self._basis.whole
+        is_rough = self.refine and self.settings.max_steps is None and not self.residual
+        if not (is_rough and whole) or whole.sharding or self.kind == "hessian" or is_tracing():
+            return self._basis
+        is_large = self.size * whole.rows > _BUSY_PRODUCT
+        return thinned(self._basis, self.model) if is_large else self._basis
+
+    @functools.cached_property
     def _steps_on_host(self) -> bool:
         """For arrays: whether a solve is long, or would put a CPU's convolutions in a loop."""
-        whole = self._basis.whole
+        whole = self._product_rows.whole
         if not whole or is_tracing() or self.settings.solver not in ("cg", "lissa", "ekfac"):
             return False
         work = self.size * whole.rows
@@ -216,7 +230,7 @@ class Curvature:
         return share * (self.kind != "hessian"), share
 
     def _iterate(self, vector: PyTree, aids: Aids, stacked: bool) -> Solution:
-        settings, whole = self.settings, self._basis.whole
+        settings, whole = self.settings, self._product_rows.whole
         if self.is_ekfac:
             settings = dataclasses.replace(settings, damping=self.factor_damping)
         if self.uses_factors:

@@ -25,6 +25,7 @@ from otgnet_jax.influence.splitting import split_loss
 from otgnet_jax.influence.terms import Outer
 
 _POSITIONS = 2**20  # about as many as are sent back through the network, where rows are few
+_SHORT_FIT = 2**30  # parameters times examples
 _FORMED_VALUES = 2**21  # of gradients that are formed at once; they stay in the cache
 
 
@@ -57,6 +58,10 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
     exact = survey.outputs <= min(draws, FEW_OUTPUTS)
     static = {"blocks": blocks, "draws": survey.outputs if exact else draws, "exact": exact}
 
+    # Waiting makes progress true. A short fit does not wait, and compiles a stage as the last runs.
+    is_short = examples.whole and size * count < _SHORT_FIT
+    wait: Callable = (lambda arrays: arrays) if is_short else jax.block_until_ready
+
     def zeros(shape: tuple | None) -> Array | None:
         return None if shape is None else jax.device_put(np.zeros(shape, dtype))
 
@@ -66,7 +71,7 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
         ):
             numbered = chunk.with_data((chunk.data, examples.ranks(ids, chunk.rows)))
             total = function(numbered, total, model, seed, *arrays, **static)
-            jax.block_until_ready(total)
+            wait(total)
         return total
 
     covariances = summed("covariances", _add_covariances, [tuple(map(zeros, x)) for x in sides])
@@ -75,7 +80,7 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
     costs = [x.size * x.shape[-1] for x in matrices]
     with progress("eigenvectors", sum(costs), examples.shows_progress) as bar:
         for index, cost in enumerate(costs):
-            matrices[index] = jax.block_until_ready(_eigenvectors(matrices[index]))
+            matrices[index] = wait(_eigenvectors(matrices[index]))
             bar.update(cost)
     bases = structure.unflatten(matrices)
     start = [zeros(block.shape) for block in blocks], zeros(())

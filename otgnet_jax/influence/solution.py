@@ -81,7 +81,7 @@ class Status(enum.IntEnum):
 class Solution(NamedTuple):
     """x with (H + damping·I) x = v. `residual` is ‖v − (H + damping·I) x‖ / ‖v‖ for this very x.
 
-    From EK-FAC it is NaN, unless it was asked for or the answer was refined.
+    From EK-FAC it is NaN, unless it was measured, as `residual=True` ensures.
     `steps` counts the solver's steps over all attempts, without those spent on the spectrum.
     """
 
@@ -107,6 +107,18 @@ def approximation(value: PyTree, damping: Array) -> Solution:
     )
     residual, steps, converged, status = jax.device_put(numbers)
     return Solution(value, residual, steps, converged, damping, status)
+
+
+def unmeasured(solution: Solution) -> Solution:
+    """A solution of a stand-in for the system, whose residual says nothing of the true one."""
+    residual, status = np.asarray(solution.residual), np.asarray(solution.status)
+    status = np.where(status == Status.CONVERGED, np.int32(Status.APPROXIMATE), status)
+    fields = {
+        "residual": residual * np.nan,
+        "converged": status == Status.CONVERGED,
+        "status": status,
+    }
+    return solution._replace(**jax.device_put(fields))
 
 
 class SolveError(RuntimeError):

@@ -137,8 +137,8 @@ def _ragged(matrix: Any) -> Ragged:
     """Sizes are rounded up, so that sets of about one size share their compiled code."""
     starts = matrix.indptr.astype(np.int32, copy=False)
     longest = int((starts[1:] - starts[:-1]).max(initial=0))
-    window = min(_rounded_up(max(longest, 4)), _MAX_WINDOW)
-    entries: Any = np.zeros(_rounded_up(len(matrix.indices) + 1), np.int32)
+    window = min(_rounded_up(max(longest, 8)), _MAX_WINDOW)
+    entries: Any = np.zeros(_rounded_up(max(len(matrix.indices), 256)), np.int32)
     entries[: len(matrix.indices)] = matrix.indices
     return Ragged(starts, entries, window, longest <= window)
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import linalg, special
 
 from otgnet_jax import influence
-from otgnet_jax.influence import limits
+from otgnet_jax.influence import curvature, limits
 from otgnet_jax.influence.objective import make_objective
 from tests.influence import architectures, problems
 from tests.influence.architectures import entropy, normal
@@ -92,6 +92,19 @@ def test_refining_comes_closer_to_the_true_curvature_and_then_converges():
     assert few.approximate and few.steps == 4 and many.converged and not many.approximate
     assert np.linalg.norm(few.values - truth) < 0.3 * np.linalg.norm(expected() - truth)
     assert_close(many.values, truth, tol=2e-3)
+
+
+def test_default_refinement_thins_flat_examples_and_claims_no_residual(monkeypatch):
+    def logistic(w, x):
+        return jax.nn.softplus(x @ w)
+
+    monkeypatch.setattr(curvature, "_BUSY_PRODUCT", 0)
+    x, w = normal(400, 3), np.float32([20, 0, 0])
+    shares = special.expit(x @ w)
+    matrix = (shares * (1 - shares) * x.T) @ x / 400 + 0.01 * np.eye(3)
+    found = influence.inverse_hvp(logistic, w, x, np.ones(3), refine=True, **EKFAC)
+    assert found.approximate and np.isnan(found.residual)
+    assert_close(found.value, np.linalg.solve(matrix, np.ones(3)), tol=0.02)
 
 
 @pytest.mark.parametrize("solver", ["cg", "lissa"])

@@ -51,6 +51,14 @@ def test_all_blocks_share_the_damping_that_the_hardest_needs(monkeypatch):
     np.testing.assert_allclose(own.values, 1 / (curvatures[[0, 5]] + own.damping), rtol=1e-3)
 
 
+def test_automatic_damping_is_larger_for_a_ranking_where_parameters_outnumber_examples():
+    options = {"curvature": "gauss_newton", "check": False}
+    trace = (problems.jacobian(problems.outputs) ** 2).sum() / 10
+    ranked = influence.scores(loss, PARAMS, DATA, TARGET, **options)
+    solved = influence.inverse_hvp(loss, PARAMS, DATA, VECTOR, **options)
+    assert solved.damping < 0.01 * trace / 10 < 0.2 * trace / 10 < ranked.damping < 5 * trace / 10
+
+
 def test_context_and_weights_change_without_compiling():
     traces = []
 

@@ -4,6 +4,7 @@ Both sides' times hold fitting the factors and scoring. "Cold" also holds all ou
 """
 
 import functools
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -52,7 +53,7 @@ def _pairs(task: Classifier, targets: tuple[int, int], refined: bool = False) ->
         note = f"LDS {lds(found):.3f}, peer {verdict}; correlation {_agreement(found, theirs):.2f}"
         yield Row(f"{work}, {label}", own, PEER, fit_seconds + seconds, aim, note)
     if refined:
-        jax.clear_caches()
+        _forget()
         own, found = time_once(lambda: ours(refine=True))
         note = f"LDS {lds(found):.3f}, peer {verdict}"
         yield Row(f"{work}, refined, cold", own, PEER, fit_seconds + seconds, 1, note)
@@ -99,10 +100,17 @@ def _at_best_damping(score: Callable, quality: Callable) -> tuple[float, np.ndar
 
 
 def _cold_and_warm(work: Callable, targets: tuple[int, int]) -> Iterator[tuple]:
-    jax.clear_caches()
+    _forget()
     (cold, found), *again = (time_once(work) for _ in range(4))
     yield "cold", cold, targets[0], found.values
     yield "warm", np.median([seconds for seconds, _ in again]), targets[1], found.values
+
+
+def _forget() -> None:
+    """Drops compiled code, and keeps the collector from walking the peer's objects in our time."""
+    jax.clear_caches()
+    gc.collect()
+    gc.freeze()
 
 
 def _agreement(ours: Any, theirs: np.ndarray) -> float:
