@@ -206,7 +206,7 @@ def _penalty(chunk: Chunk, model: Objective, bases: list[Bases], *, blocks: tupl
         ]
 
 
-@compiled(donate_argnums=0)
+@compiled(brief=True, donate_argnums=0)
 def _finish(squares: list, weight: Array, penalty: list | None, count: Array) -> tuple[list, Array]:
     """The eigenvalues, and the damping that leaves as many directions as there are examples.
 
