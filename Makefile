@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench kernels
 
 run: .venv/.installed
 	$(BIN)/otgnet run demo
@@ -16,6 +16,15 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m experiments.bench $(ARGS)
+
+# In an environment of its own: without a GPU, the CUDA plugin makes JAX complain at every start.
+kernels: .venv/kernels/.installed
+	.venv/kernels/bin/python -m experiments.bench kernels
+
+.venv/kernels/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv/kernels
+	.venv/kernels/bin/pip install --quiet --editable ".[kernels]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -17,6 +17,7 @@ from experiments.benchmarks import (
     commands,
     growth,
     influence,
+    kernels,
     selection,
     training,
 )
@@ -40,8 +41,13 @@ def bench(
         list[Path] | None,
         typer.Option(help="A data folder for `commands` and `methods`; may be repeated."),
     ] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(help="A method for `kernels`; may be repeated.")
+    ] = None,
 ) -> None:
     """Time otgnet-jax beside its peers, which the `bench` extra installs."""
+    if sections == ["kernels"]:
+        raise typer.Exit(0 if kernels.report(method or ["otgnet"]) else 1)
     known: dict[str, Callable[[], Iterable[Row]]] = {
         "training": lambda: training.rows(yelp),
         "influence": influence.rows,

@@ -36,11 +36,11 @@ class Compiled:
                 compiler_options=options_for(platform, brief),
             )
 
-        self.function, self.static, self._for_platform = function, static, for_platform
+        self.function, self.static, self.for_platform = function, static, for_platform
 
     @property
     def jitted(self) -> Any:
-        return self._for_platform(seeds.default_device().platform)
+        return self.for_platform(seeds.default_device().platform)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.jitted(*arguments)

@@ -31,8 +31,9 @@ class Trainee:
     moments: optax.OptState
     mean: Float[Array, " size"]  # of `values` over this epoch's steps
     steps: Int[Array, ""]  # in this epoch
-    totals: dict[str, Array]  # of each curve's terms in this epoch
+    totals: Float[Array, " curves"]  # in this epoch
     key: PRNGKeyArray  # of this epoch
+    curves: tuple[str, ...] = field(metadata={"static": True})
     structure: Any = field(metadata={"static": True})
     shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
 
@@ -79,7 +80,7 @@ def descend(
     main = rates.main * (steps + rates.decay * is_matrix * trainee.values)
     values, count = trainee.values - jnp.where(is_side, rates.side * steps, main), trainee.steps + 1
     mean = trainee.mean + (values - trainee.mean) / count.astype(values.dtype)
-    totals = {name: total + jnp.float32(terms[name]) for name, total in trainee.totals.items()}
+    totals = trainee.totals + jnp.array([terms[name] for name in trainee.curves], jnp.float32)
     return replace(trainee, values=values, moments=moments, mean=mean, steps=count, totals=totals)
 
 
@@ -93,9 +94,9 @@ def tally(logits: Array, labels: Values, real: Values, class_task: Values, per_t
 @compiled(static=1, brief=True)
 def begin(curves: tuple[str, ...], params: PyTree, key: PRNGKeyArray) -> tuple[Trainee, Stopping]:
     (leaves, structure), values, zero = jax.tree.flatten(params), _flat(params), jnp.float32(0)
-    totals, shapes = dict.fromkeys(curves, zero), tuple(leaf.shape for leaf in leaves)
+    totals, shapes = jnp.zeros(len(curves), jnp.float32), tuple(leaf.shape for leaf in leaves)
     moments, none = _ADAM.init(values), jnp.int32(0)
-    trainee = Trainee(values, moments, values, none, totals, key, structure, shapes)
+    trainee = Trainee(values, moments, values, none, totals, key, curves, structure, shapes)
     return trainee, Stopping(params, zero - 1, zero, zero + jnp.inf, none, jnp.bool(False))
 
 
@@ -106,7 +107,7 @@ def close_epoch(averaged: bool, trainee: Trainee) -> tuple[Trainee, PyTree, dict
     Batches come in time order, so the last step's parameters would favour the last events.
     """
     params = trainee.tree(trainee.mean if averaged else trainee.values)
-    means = {name: total / jnp.maximum(trainee.steps, 1) for name, total in trainee.totals.items()}
+    means = dict(zip(trainee.curves, trainee.totals / jnp.maximum(trainee.steps, 1), strict=True))
     steps, totals = jax.tree.map(jnp.zeros_like, (trainee.steps, trainee.totals))
     key = jax.random.fold_in(trainee.key, 1)
     return replace(trainee, steps=steps, totals=totals, key=key), params, means

@@ -19,7 +19,8 @@ from otgnet_jax.models.backbone import reach_of
 GROUP = 3  # replayed rows that never part: a triad
 CHUNK = 8  # batches of the stream in one compiled call
 VALIDATION_ROWS = 256
-HEADROOM = 1.25
+HEADROOM = 1.2
+TILE = 128  # a GPU pads a product's rows to a multiple of this, in kernels of their own
 
 
 class Shapes(NamedTuple):
@@ -105,8 +106,8 @@ def prepare(
     layouts = [each for each in (train, checks, *(r.layout for r in replays)) if each is not None]
 
     read = nobody.copy()
-    for nodes in (stream.mentions(), *(layout.nodes for layout in layouts)):
-        read[nodes] = True
+    for named in (stream.mentions(), *(layout.nodes for layout in layouts)):
+        read[named] = True
     members, row_of = np.flatnonzero(read), (np.cumsum(read, dtype=np.int32) - 1).__getitem__
 
     # The least sizes are those that most tasks need, so that one compilation serves a whole run.
@@ -117,7 +118,7 @@ def prepare(
         replay_nodes = replay_rows * (mentions - 1)
     shapes = shapes.holding(
         Shapes(
-            rows=max(rows, config.batch_size),
+            rows=max(rows, config.batch_size * 5 // 4),
             nodes=max(nodes, config.batch_size * 17 // 10),
             stream_rows=max(most_per_batch(batch), config.batch_size * 13 // 12),
             replay_parts=room(max((r.layout.batches for r in replays), default=0), least=32),
@@ -126,6 +127,14 @@ def prepare(
             table=room(len(members), least=20 * config.batch_size, steps_per_doubling=2),
             edges=room(len(history.edge_features), least=2**16) if reach.edges else 0,
         )
+    )
+
+    # Replay makes any size uneven, so the batch fills up to the tile.
+    rows = shapes.rows + (
+        -(shapes.rows + GROUP * shapes.replay_rows) % TILE if shapes.replay_rows else 0
+    )
+    nodes = shapes.nodes + (
+        -(shapes.nodes + shapes.replay_nodes) % TILE if shapes.replay_rows else 0
     )
 
     def on_device(replayed: Replayed) -> Replay:
@@ -146,7 +155,7 @@ def prepare(
     arrays = (
         graph,
         in_chunks(lay_out(stream.map_nodes(row_of), batch, shape), CHUNK),
-        unstacked(train.stacked(shapes.rows, shapes.nodes, row_of)) if train else [],
+        unstacked(train.stacked(rows, nodes, row_of)) if train else [],
         list(zip(unstacked(checked), labels, strict=True)),
         seeds.stack([on_device(each) for each in replays])
         if shapes.replay_rows and replays

@@ -154,7 +154,11 @@ def epoch(task, config, shapes=Shapes(), stored=0):  # noqa: B008
     space, rates = learner.prepare([start], task, shapes), Rates(*np.zeros(3, "f4"))
     trainee, _ = begin(start.curves, model.params, jax.random.key(0))
     trainee = steps.train_epoch(model.network, learner.strategy, space, trainee, rates)
-    return model, float(trainee.totals["loss"] / trainee.steps), trainee.moments.mu
+    return (
+        model,
+        float(trainee.totals[start.curves.index("loss")] / trainee.steps),
+        trainee.moments.mu,
+    )
 
 
 QUIET = small.CONFIG.with_settings(batch_size=7, dropout=0, feature_noise=0, state_dropout=0)
