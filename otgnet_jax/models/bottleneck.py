@@ -36,7 +36,8 @@ class ClassCritic(nn.Module):
 
     def __call__(self, z: Float[Array, "rows dim"], labels: Int[Values, " rows"]) -> Array:
         members, known = jax.nn.one_hot(labels, self.classes, dtype=z.dtype), (labels >= 0)[:, None]
-        z = (z - (z * known).sum(0) / jnp.maximum(known.sum(), 1)) * known
+        # Both variances are least around the mean, so no gradient flows through it.
+        z = (z - stop_gradient((z * known).sum(0) / jnp.maximum(known.sum(), 1))) * known
         # All else cancels between CLUB's two terms: what is left is the variance between classes.
         between = ((members.T @ z) ** 2 / jnp.maximum(members.sum(0), 1)[:, None]).sum()
         return CLASS_CRITIC_SHARPNESS * between / ((z**2).sum() + 1e-3)
