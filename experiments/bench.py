@@ -28,7 +28,7 @@ from otgnet_jax.errors import InputError
 DEFAULT = ("training", "influence", "attribution", "selection")
 SECTIONS = (
     f"Any of {', '.join(DEFAULT)} (the default), language, shapes, commands, methods, builders, "
-    "growth."
+    "growth. Or kernels, alone."
 )
 
 

@@ -122,10 +122,10 @@ def judge(old: Stopping, params: PyTree, totals: Array, patience: Values) -> Sto
     """
     _, right, loss = totals
     better = ~old.stopped & ((right > old.right) | (right == old.right) & (loss <= old.loss))
-    best = optax.tree.where(better, (params, right, loss), old[:3])
+    params, right, best_loss = optax.tree.where(better, (params, right, loss), old[:3])
     waited = jnp.where(better | (loss < old.lowest_loss), 0, old.waited + 1)
     lowest = jnp.minimum(loss, old.lowest_loss)
-    return Stopping(*best, lowest, waited, old.stopped | (waited >= patience))
+    return Stopping(params, right, best_loss, lowest, waited, old.stopped | (waited >= patience))
 
 
 class Entrant(NamedTuple):

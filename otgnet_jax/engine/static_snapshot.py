@@ -111,7 +111,7 @@ class StaticSnapshot(NamedTuple):
 
 def _output(network: StaticBackbone, params: PyTree, labels: Values, *inputs: Any) -> Output:
     found: Any = network.apply({"params": params}, *inputs)
-    return Output(*found, jnp.zeros((len(labels), 0), jnp.float32), labels, {})
+    return Output(found[0], found[1], jnp.zeros((len(labels), 0), jnp.float32), labels, {})
 
 
 @compiled(static=1)

@@ -74,7 +74,7 @@ def train_step(
 
         loss = objective.batch_loss(seen(batch, own), constants)
         if replay is not None and replayed is not None:
-            loss += replay.count * objective.replay_loss(seen(replayed, more), targets, constants)
+            loss += replay.used * objective.replay_loss(seen(replayed, more), targets, constants)
         auxiliary = output.terms.get("loss", 0.0)
         return loss + auxiliary, (own.state, output.terms | {"loss": loss, "auxiliary": auxiliary})
 

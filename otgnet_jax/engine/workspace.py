@@ -51,13 +51,13 @@ class Replayed(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """The same on the device. Each step takes the next of the first `count` parts."""
+    """The same on the device. Each step takes the next of the first `used` parts."""
 
     parts: tuple[Batch, PyTree]
-    count: Int[Values, ""]
+    used: Int[Values, ""]
 
     def part(self, step: Values) -> tuple[Batch, PyTree]:
-        return jax.tree.map(lambda column: column[step % self.count], self.parts)
+        return jax.tree.map(lambda column: column[step % self.used], self.parts)
 
 
 class Workspace(NamedTuple):
@@ -162,4 +162,4 @@ def prepare(
         else None,
         seeds.stack(constants),
     )
-    return Workspace(*seeds.to_devices(arrays), members, shapes)
+    return Workspace._make([*seeds.to_devices(arrays), members, shapes])

@@ -83,7 +83,7 @@ def lay_out(rows: Any, batch: np.ndarray, shape: tuple[int, int]) -> Any:
 
 def unstacked(stack: Any) -> list[Any]:
     leaves, structure = jax.tree.flatten(stack)
-    return [structure.unflatten(parts) for parts in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, parts) for parts in zip(*leaves, strict=True)]
 
 
 def in_chunks(tree: Any, rows: int) -> list[Any]:

@@ -1,7 +1,7 @@
 """A query is one node to embed, with its neighbours: an end of an event, or a readout."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +9,12 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from otgnet_jax.graph.neighbours import NOBODY, Latest, NeighbourIndex
 
-Values = np.ndarray | Array  # on the host while batches are planned, then on the device
+# Arrays are on the host while batches are planned, then on the device. mypy cannot follow that, so
+# a test checks these annotations as the code runs.
+if TYPE_CHECKING:
+    Values = Any
+else:
+    Values = np.ndarray | Array
 
 
 class Hop(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.padding import pad_rows
@@ -32,8 +32,8 @@ class Nodes(NamedTuple):
             features = np.ones((*nodes.shape, 1), np.float32)
         votes = np.zeros((*nodes.shape, classes), np.float32)
         votes[..., : len(history.class_task)] = history.label_counts[nodes, :classes]
-        columns = history.label, history.guess, history.degree
-        return cls(states_of(state, nodes), features, *(each[nodes] for each in columns), votes)
+        label, guess, degree = (x[nodes] for x in (history.label, history.guess, history.degree))
+        return cls(states_of(state, nodes), features, label, guess, degree, votes)
 
 
 class GraphState(NamedTuple):
@@ -49,14 +49,14 @@ class Update(NamedTuple):
     """A batch's new states, and where they go."""
 
     targets: Int[Array, " queries"]
-    values: Float[Array, "queries state"]
+    values: PyTree  # like the table, with a row per query
 
     @classmethod
-    def of(cls, nodes: Values, writes: Bool[Values, " queries"], values: Array) -> "Update":
+    def of(cls, nodes: Values, writes: Bool[Values, " queries"], values: PyTree) -> "Update":
         """Rows that write nothing aim past any table. Distinct targets spare a GPU a sort."""
         return cls(jnp.where(writes, nodes, 2**30 + jnp.arange(len(nodes), dtype="i4")), values)
 
-    def applied_to(self, table: Array) -> Array:
+    def applied_to(self, table: PyTree) -> PyTree:
         def write(column: Array, values: Array) -> Array:
             places = jnp.asarray(column).at[self.targets]
             return places.set(values, mode="drop", unique_indices=True, wrap_negative_indices=False)

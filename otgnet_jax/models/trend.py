@@ -93,7 +93,7 @@ class TREND(Baseline):
         return hidden, hidden[:, :0]
 
     def auxiliary(
-        self, codes: Array, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
+        self, codes: tuple, embedding: Array, nodes: Nodes, batch: Batch, key: PRNGKeyArray
     ) -> dict[str, Array]:
         """L_T, with each end of an event taking the source's part once."""
         centre, partner = batch.queries.centre, batch.queries.partner

@@ -67,7 +67,8 @@ def of_task(task: Task) -> Triads:
     earlier = Events(old, stored.nodes[old, slot], stored.times[old, slot])
     links = pd.DataFrame({"link": _link_key(earlier.src, earlier.dst), "time": earlier.time})
     earlier = earlier.take(~links.duplicated().to_numpy())
-    return find(*map(np.append, earlier, task.training.events), label)
+    src, dst, time = map(np.append, earlier, task.training.events)
+    return find(src, dst, time, label)
 
 
 def _wedges(
