@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from otgnet_jax.data.build.links import link_items
-from otgnet_jax.data.build.text import Encoder, encode
+from otgnet_jax.data.build.text import TextEncoder, encode
 from otgnet_jax.data.changes import joined_touches
 from otgnet_jax.data.folder import coded
 from otgnet_jax.data.graph import TemporalGraph, Touches
@@ -79,7 +79,7 @@ def paper_graph(parts: Iterable[LogRows], recipe: Recipe) -> tuple[TemporalGraph
 
 
 def with_text_features(
-    graph: TemporalGraph, owner: np.ndarray, texts: Iterable[pa.Array], encoder: Encoder
+    graph: TemporalGraph, owner: np.ndarray, texts: Iterable[pa.Array], encoder: TextEncoder
 ) -> TemporalGraph:
     """Each node gets the mean vector of its rows' texts. `texts` walks the log a second time."""
     nodes = len(graph.node_ids)

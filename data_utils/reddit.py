@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from data_utils.recipe import LogRows, Recipe, paper_graph, with_text_features
-from otgnet_jax.data.build.text import Encoder
+from otgnet_jax.data.build.text import TextEncoder
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.tables.dates import SECOND
 from otgnet_jax.tables.json_lines import read_json_lines
@@ -22,7 +22,9 @@ RECIPE = Recipe(
 )
 
 
-def read_reddit(dumps: Sequence[Path], encoder: Encoder, recipe: Recipe = RECIPE) -> TemporalGraph:
+def read_reddit(
+    dumps: Sequence[Path], encoder: TextEncoder, recipe: Recipe = RECIPE
+) -> TemporalGraph:
     graph, owner = paper_graph(_comments(dumps), recipe)
     texts = (part.text("body") for path in dumps for part in read_json_lines(path, ["body"]))
     return with_text_features(graph, owner, texts, encoder)

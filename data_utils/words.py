@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from otgnet_jax.data.build.text import Encoder, HashedText, WordVectors
+from otgnet_jax.data.build.text import HashedText, TextEncoder, WordVectors
 from otgnet_jax.tables.columns import to_numpy
 
 
@@ -31,5 +31,5 @@ class AuthorsVectors(WordVectors):
         return means @ self._vectors(words.dictionary.to_pylist())
 
 
-def text_encoder(glove: Path | None) -> Encoder:
+def text_encoder(glove: Path | None) -> TextEncoder:
     return HashedText() if glove is None else AuthorsVectors(glove)

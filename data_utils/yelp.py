@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from data_utils.recipe import LogRows, Recipe, paper_graph, with_text_features
-from otgnet_jax.data.build.text import Encoder
+from otgnet_jax.data.build.text import TextEncoder
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find
@@ -20,7 +20,7 @@ RECIPE = Recipe(
 
 
 def read_yelp(
-    businesses: Path, reviews: Path, encoder: Encoder, recipe: Recipe = RECIPE
+    businesses: Path, reviews: Path, encoder: TextEncoder, recipe: Recipe = RECIPE
 ) -> TemporalGraph:
     graph, owner = paper_graph(_reviews(businesses, reviews), recipe)
     texts = (part.text("text") for part in read_json_lines(reviews, ["text"]))

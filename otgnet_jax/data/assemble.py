@@ -10,7 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otgnet_jax.data.codes import NO_LABEL, UNLABELLED
-from otgnet_jax.data.nodes import Features, NodeTable, first_positions, read_nodes, refuse_total_row
+from otgnet_jax.data.nodes import (
+    FeatureRows,
+    NodeTable,
+    first_positions,
+    read_nodes,
+    refuse_total_row,
+)
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import (
     as_text,
@@ -29,7 +35,7 @@ NODE_COLUMNS = ("node", "label")
 OPTIONAL_NODE_COLUMNS = ("task", "split")
 
 
-class Sources(NamedTuple):
+class Origins(NamedTuple):
     """Where a graph's parts were read from, for messages."""
 
     edges: str = "the events"
@@ -40,8 +46,8 @@ class Sources(NamedTuple):
 def assemble(
     edges: Table,
     node_table: Table,
-    features: Features | None,
-    edge_features: Features | None = None,
+    features: FeatureRows | None,
+    edge_features: FeatureRows | None = None,
     *,
     partial: bool = False,
     unlisted: bool = False,
@@ -84,7 +90,7 @@ def assemble(
             [twin] = near_misses(cells[end].slice(bad.argmax(), 1), listed)
             hint = f" Is it {listed[twin].as_py()!r}?" if twin >= 0 else ""
             edges.refuse(bad, end, f"{lacking}.{hint}")
-    sources = Sources(edges.source, node_table.source, (features or node_table).source)
+    sources = Origins(edges.source, node_table.source, (features or node_table).source)
     fields = in_order(nodes, src, dst, times.result(), features, edge_features, partial)
     edges.warn_unused()
     node_table.warn_unused()
@@ -120,8 +126,8 @@ def in_order(
     src: np.ndarray,
     dst: np.ndarray,
     times: Times,
-    features: Features | None,
-    edge_features: Features | None = None,
+    features: FeatureRows | None,
+    edge_features: FeatureRows | None = None,
     partial: bool = False,
 ) -> dict[str, Any]:
     """`src` and `dst` index `nodes`, so comparing them compares ids."""
@@ -133,7 +139,7 @@ def in_order(
     by_arrival = np.argsort(arrival * count + np.arange(count))
     number = invert(by_arrival)
     ids, position = to_numpy(nodes.ids.take(by_arrival)), nodes.position[by_arrival]
-    features = features or Features("features", np.zeros((0, 0), np.float32))
+    features = features or FeatureRows("features", np.zeros((0, 0), np.float32))
     check_feature_size(features.source, count, features.values.shape[1])
     return dict(
         node_ids=ids,
@@ -152,7 +158,7 @@ def in_order(
 
 
 def _rows_in_order(
-    features: Features | None, order: np.ndarray, time: np.ndarray, pair: np.ndarray
+    features: FeatureRows | None, order: np.ndarray, time: np.ndarray, pair: np.ndarray
 ) -> np.ndarray | None:
     """Events that differ only in their features are ordered by those, not by the file."""
     if features is None or not features.values.shape[1]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from otgnet_jax.data.assemble import in_order, refuse_no_rows
 from otgnet_jax.data.graph import UNASSIGNED, TemporalGraph
-from otgnet_jax.data.nodes import Features, NodeTable, first_positions, refuse_conflicts
+from otgnet_jax.data.nodes import FeatureRows, NodeTable, first_positions, refuse_conflicts
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import TEXT, sorted_codes
@@ -47,12 +47,12 @@ def load_authors(path: Path, classes_per_task: int | None) -> TemporalGraph:
     return TemporalGraph(**in_order(nodes, node[0::2], node[1::2], times, features, edge_features))
 
 
-def array_beside(path: Path, ending: str) -> Features | None:
+def array_beside(path: Path, ending: str) -> FeatureRows | None:
     file = _beside(path, ending)
-    return Features.from_file(file) if file.exists() else None
+    return FeatureRows.from_file(file) if file.exists() else None
 
 
-def row_numbers(table: Table, name: str, features: Features, least: int = 1) -> np.ndarray:
+def row_numbers(table: Table, name: str, features: FeatureRows, least: int = 1) -> np.ndarray:
     """A column that counts rows of `features`. Where it starts at 1, row 0 is padding."""
     numbers, last = _whole(table, name, least), len(features.values) - 1
     table.refuse(
@@ -61,7 +61,7 @@ def row_numbers(table: Table, name: str, features: Features, least: int = 1) -> 
     return numbers
 
 
-def indexed_edge_features(path: Path, table: Table) -> Features | None:
+def indexed_edge_features(path: Path, table: Table) -> FeatureRows | None:
     """The rows of `NAME.npy` that `idx` names. Zeros throughout stand for no features."""
     features = array_beside(path, ".npy")
     if features is None or not features.values.any():
@@ -69,7 +69,9 @@ def indexed_edge_features(path: Path, table: Table) -> Features | None:
     if "idx" not in table:
         features.check_rows(table)
         return features
-    return Features(features.source, features.gather(row_numbers(table, "idx", features, least=0)))
+    return FeatureRows(
+        features.source, features.gather(row_numbers(table, "idx", features, least=0))
+    )
 
 
 def _read_nodes(

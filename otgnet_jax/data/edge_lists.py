@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from otgnet_jax.data.assemble import EDGE_COLUMNS, assemble
 from otgnet_jax.data.authors import array_beside, indexed_edge_features, row_numbers
-from otgnet_jax.data.nodes import Features
+from otgnet_jax.data.nodes import FeatureRows
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import TEXT, to_arrow, to_numpy
@@ -43,13 +43,13 @@ def load_edge_list(path: Path, nodes: Table, partial: bool) -> dict[str, Any]:
     return fields
 
 
-def _dyglib(path: Path) -> tuple[Table, Features | None]:
+def _dyglib(path: Path) -> tuple[Table, FeatureRows | None]:
     table = read_table(path, ("u", "i", "ts"), ("idx",))
     columns = dict(zip(EDGE_COLUMNS, table.columns.values(), strict=False))
     return replace(table, columns=columns), indexed_edge_features(path, table)
 
 
-def _tgb(path: Path) -> tuple[Table, Features | None]:
+def _tgb(path: Path) -> tuple[Table, FeatureRows | None]:
     """TGB's headers differ from graph to graph, and its own loaders go by position."""
     with open_bytes(path) as stream:
         header = stream.readline(1 << 20).decode("utf-8-sig", "replace").strip().split(",")
@@ -86,4 +86,4 @@ def _tgb(path: Path) -> tuple[Table, Features | None]:
     if not numeric:
         return edges, None
     values = np.stack([to_numpy(to_arrow(cells[at])) for at in numeric], axis=1)
-    return edges, Features.checked(str(path), values)
+    return edges, FeatureRows.checked(str(path), values)

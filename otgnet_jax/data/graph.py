@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otgnet_jax.data.assemble import Sources, assemble
+from otgnet_jax.data.assemble import Origins, assemble
 from otgnet_jax.data.codes import NO_LABEL, SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, UNLABELLED, VAL
 from otgnet_jax.data.in_memory import array_tables, as_features, frame_tables, pyg_arrays
 
 __all__ = ["NO_LABEL", "SPLIT_NAMES", "TEST", "TRAIN", "UNASSIGNED", "UNLABELLED", "VAL"]
-__all__ += ["Build", "Sources", "TemporalGraph"]
+__all__ += ["Build", "Origins", "TemporalGraph"]
 
 
 class Build(NamedTuple):
@@ -53,7 +53,7 @@ class Log(NamedTuple):
     removals: Removals
 
 
-_UNNAMED = Sources()
+_UNNAMED = Origins()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class TemporalGraph:
     dated: bool = False
     feature_recipe: str | None = None  # how `otgnet build` made the features
     listed: np.ndarray | None = None  # bool [nodes] in partial data: has a row in the node table
-    sources: Sources = _UNNAMED
+    sources: Origins = _UNNAMED
     build: Build | None = None
     edge_features: np.ndarray | None = None  # float32 [events, width]
     texts: np.ndarray | None = None  # object [nodes], from `otgnet build`; "" for none

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from otgnet_jax.data.assemble import EDGE_COLUMNS, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS
 from otgnet_jax.data.codes import NO_LABEL
-from otgnet_jax.data.nodes import Features
+from otgnet_jax.data.nodes import FeatureRows
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import to_numpy
 from otgnet_jax.tables.table import Table, match_columns, unused_columns, warn_unused
@@ -36,7 +36,7 @@ def node_arrays(labels: Any, node_ids: Any = None, tasks: Any = None, split: Any
 
 def frame_tables(
     edges: Any, nodes: Any, features: Any, edge_features: Any
-) -> tuple[Table, Table, Features | None, Features | None]:
+) -> tuple[Table, Table, FeatureRows | None, FeatureRows | None]:
     edges, edge_features = _with_features(
         "edges", edges, "edge_features", edge_features, EDGE_COLUMNS
     )
@@ -48,7 +48,7 @@ def frame_tables(
 
 def _with_features(
     source: str, frame: Any, name: str, features: Any, *columns: Sequence[str]
-) -> tuple[Table, Features | None]:
+) -> tuple[Table, FeatureRows | None]:
     """`features` is an array, or names columns of the frame."""
     table = frame_table(source, frame, *columns)
     if isinstance(features, list | tuple) and features and isinstance(features[0], str):
@@ -131,8 +131,8 @@ def _on_host(values: Any) -> Any:
     return np.asanyarray(values) if is_device_array else values
 
 
-def as_features(name: str, values: Any) -> Features | None:
-    return None if values is None else Features.checked(name, _on_host(values))
+def as_features(name: str, values: Any) -> FeatureRows | None:
+    return None if values is None else FeatureRows.checked(name, _on_host(values))
 
 
 def _without_no_label(labels: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from otgnet_jax.data.folder import find_file, read_build, read_recipe
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.data.in_memory import frame_table, node_arrays
 from otgnet_jax.data.ledger import with_ledger
-from otgnet_jax.data.nodes import Features
+from otgnet_jax.data.nodes import FeatureRows
 from otgnet_jax.data.reading import TABLE_SUFFIXES, read_table
 from otgnet_jax.data.synth import synthesize
 from otgnet_jax.errors import InputError
@@ -104,7 +104,7 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
         raise InputError(f"{folder}: has no edges.csv (or .tsv, .xlsx, .jsonl or .parquet).")
     if nodes_file is None and not partial:
         raise InputError(f"{folder}: has no nodes.csv (or .tsv, .xlsx, .jsonl or .parquet).")
-    features, edge_features = (Features.from_file(file) if file else None for file in arrays)
+    features, edge_features = (FeatureRows.from_file(file) if file else None for file in arrays)
     if nodes_file is None:
         nodes = Table.from_columns(str(folder / "nodes.csv"), dict.fromkeys(NODE_COLUMNS, ()))
     else:

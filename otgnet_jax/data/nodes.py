@@ -36,12 +36,12 @@ class NodeTable:
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class FeatureRows:
     source: str
     values: np.ndarray  # [rows, width], possibly mapped from a file
 
     @classmethod
-    def checked(cls, source: str, given: Any) -> "Features":
+    def checked(cls, source: str, given: Any) -> "FeatureRows":
         try:
             values = np.asarray(given)
             values = values.astype(np.float64) if values.dtype == object else values
@@ -57,7 +57,7 @@ class Features:
         return cls(source, values)
 
     @classmethod
-    def from_file(cls, path: Path) -> "Features":
+    def from_file(cls, path: Path) -> "FeatureRows":
         try:
             values = np.lib.format.open_memmap(path, mode="r")
         except (OSError, ValueError) as error:
@@ -91,7 +91,7 @@ class Features:
         return result
 
 
-def read_nodes(table: Table, key: str = "node", features: Features | None = None) -> NodeTable:
+def read_nodes(table: Table, key: str = "node", features: FeatureRows | None = None) -> NodeTable:
     """A node may have several rows if they agree."""
     if features is not None:
         features.check_rows(table)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from otgnet_jax.data.assemble import in_order
 from otgnet_jax.data.graph import NO_LABEL, UNASSIGNED, UNLABELLED, TemporalGraph
-from otgnet_jax.data.nodes import Features, NodeTable
+from otgnet_jax.data.nodes import FeatureRows, NodeTable
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import TEXT, sorted_codes
 from otgnet_jax.tables.limits import check_feature_size, check_size
@@ -82,7 +82,7 @@ def synthesize(
         class_task=np.arange(classes, dtype=np.int32) // classes_per_task,
         position=by_id,
     )
-    kin = Features("synth", crowd.kin[label][:, None])
+    kin = FeatureRows("synth", crowd.kin[label][:, None])
     graph = TemporalGraph(**in_order(table, place[src], place[dst], Times(time, False), kin))
     values = _draw_features(rng, graph.features[:, 0].astype(np.int32), features)
     return replace(graph, features=values)

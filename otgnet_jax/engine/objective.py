@@ -23,7 +23,7 @@ class Step(NamedTuple):
         return self.output.label
 
 
-class Objective(Protocol):
+class StepLoss(Protocol):
     def batch_loss(self, step: Step, constants: Any) -> Array: ...
 
     def replay_loss(self, step: Step, targets: Any, constants: Any) -> Array: ...

@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.fitting import Rates, Trainee, descend, tally
-from otgnet_jax.engine.objective import Objective, Step
+from otgnet_jax.engine.objective import Step, StepLoss
 from otgnet_jax.engine.workspace import Replay, Workspace
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.queries import Queries
@@ -29,7 +29,7 @@ Carried = tuple[PyTree, Update]
 
 
 def train_epoch(
-    network: Backbone, objective: Objective, space: Workspace, trainee: Trainee, rates: Rates
+    network: Backbone, objective: StepLoss, space: Workspace, trainee: Trainee, rates: Rates
 ) -> Trainee:
     """Walks the training batches from the period's first states."""
     if not space.train:
@@ -50,7 +50,7 @@ def restart(state: Array, centres: Array, _stacked: Any) -> Carried:
 @compiled(static=2, donate=2)
 def train_step(
     network: Backbone,
-    objective: Objective,
+    objective: StepLoss,
     carried: Carried,
     trainee: Trainee,
     batch: Batch,

@@ -32,13 +32,13 @@ from otgnet_jax.runs.result import Result
 from otgnet_jax.runs.session import Session, open_session, resumed_config
 
 Run = Result | Checkpoint | str | Path  # a finished run, or its folder
-Data = TemporalGraph | str | Path  # a graph, or what `load` takes
+GraphOrPath = TemporalGraph | str | Path  # a path is what `load` takes
 MOST_SEEDS = 100  # in one call
 UPDATE_SETTINGS = ("epochs", "patience", "learning_rate", "batch_size")
 
 
 def run(
-    graph: Data,
+    graph: GraphOrPath,
     config: Config | None = None,
     *,
     out: Folder | None = None,
@@ -56,7 +56,7 @@ def run(
 
 
 def run_seeds(
-    graph: Data,
+    graph: GraphOrPath,
     config: Config | None = None,
     seeds: int | Iterable[int] = 5,
     *,
@@ -91,7 +91,7 @@ def run_seeds(
 
 def update(
     previous: Run,
-    graph: Data,
+    graph: GraphOrPath,
     *,
     out: Folder | None = None,
     resume: bool = False,
@@ -124,7 +124,7 @@ def update(
         return session.finish()
 
 
-def predict(previous: Run, graph: Data) -> Prediction:
+def predict(previous: Run, graph: GraphOrPath) -> Prediction:
     """Classifies every unlabelled node after the events since the checkpoint. Changes nothing.
 
     Nodes that `graph` lists without a label, or for validation or testing, are classified too.
@@ -160,7 +160,7 @@ def open_checkpoint(run: Run) -> Checkpoint:
 
 
 def run_together(
-    graph: Data,
+    graph: GraphOrPath,
     configs: Sequence[Config],
     outs: Iterable[Folder | None],
     resume: bool = False,

@@ -22,7 +22,7 @@ SHARED_SETTINGS = ("split_seed", "classes_per_task", "periods", "tasks", "per_ta
 _SAME_OPTIONS = "Give `score` the options that `export` had."
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     """Checked predictions. Tasks count from 0, and classes in the order they are learned."""
 
     task: np.ndarray
@@ -71,7 +71,7 @@ def _tasks(schedule: Schedule, config: Config) -> int:
     return min(config.tasks or schedule.periods, schedule.periods)
 
 
-def _read(path: Path, graph: TemporalGraph, schedule: Schedule) -> Rows:
+def _read(path: Path, graph: TemporalGraph, schedule: Schedule) -> ScoredRows:
     table = read_table(path, COLUMNS)
     if not len(table):
         raise InputError(f"{path}: there are no rows under the header.")
@@ -86,7 +86,7 @@ def _read(path: Path, graph: TemporalGraph, schedule: Schedule) -> Rows:
     early = f"appears only after this row's task. {_SAME_OPTIONS}"
     table.refuse(schedule.node_period[node] > task, "node", early)
     table.refuse(schedule.class_task[schedule.class_order][label] > task, "label", early)
-    rows = Rows(task.astype(np.int64), node, label, read_numbers(table, "score"))
+    rows = ScoredRows(task.astype(np.int64), node, label, read_numbers(table, "score"))
     shape = schedule.periods, len(graph.node_ids), len(names)
     repeated = np.ones(len(table), bool)
     repeated[np.unique(np.ravel_multi_index(rows[:3], shape), return_index=True)[1]] = False
@@ -94,7 +94,7 @@ def _read(path: Path, graph: TemporalGraph, schedule: Schedule) -> Rows:
     return rows
 
 
-def _logits(rows: Rows, task: int, nodes: np.ndarray, classes: int) -> np.ndarray:
+def _logits(rows: ScoredRows, task: int, nodes: np.ndarray, classes: int) -> np.ndarray:
     """One row per node; a class without a score is never chosen."""
     wanted = np.flatnonzero(rows.task == task)
     wanted = wanted[np.isin(rows.node[wanted], nodes)]

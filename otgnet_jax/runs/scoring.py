@@ -9,18 +9,18 @@ import numpy as np
 FORMAT = 1  # of result.json
 _Z = 1.959964  # standard deviations that hold 95%
 SCORES = ("class_incremental", "task_incremental")
-Matrix = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
+Accuracies = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
 Counts = list[list[int | None]]  # the nodes behind each cell; None where an old run kept no count
 
 
 class Summary(NamedTuple):
     ap: float | None  # the mean of the last row
     af: float | None  # the mean fall from a task's best accuracy to its last
-    matrix: Matrix
+    matrix: Accuracies
     counts: Counts | None = None
 
 
-def summarise(matrix: Matrix, counts: Counts | None = None) -> Summary:
+def summarise(matrix: Accuracies, counts: Counts | None = None) -> Summary:
     """Cells without a test node are left out of both means."""
     last = matrix[-1]
     falls = [

@@ -30,7 +30,7 @@ from otgnet_jax.data.build.features import (
     wanted_columns,
 )
 from otgnet_jax.data.build.links import link_items
-from otgnet_jax.data.build.settings import Settings, choose_settings, read_settings
+from otgnet_jax.data.build.settings import BuildSettings, choose_settings, read_settings
 from otgnet_jax.data.build.text import hashed_width
 from otgnet_jax.data.codes import NO_LABEL, UNASSIGNED, UNLABELLED
 from otgnet_jax.data.folder import node_columns, read_recipe, write_edges, write_recipe
@@ -177,7 +177,7 @@ def build(
 
 
 def _new_links(
-    now: Ledger, before: Ledger, settings: Settings
+    now: Ledger, before: Ledger, settings: BuildSettings
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Also counts the earlier links that no longer hold."""
     linked, earlier = (
@@ -212,7 +212,7 @@ def _write_nodes(
 
 
 def _build_id(
-    parent: str, nodes_file: Path, ledger: Ledger, written: np.ndarray, settings: Settings
+    parent: str, nodes_file: Path, ledger: Ledger, written: np.ndarray, settings: BuildSettings
 ) -> str:
     """From the content, so that building a month again from the same files keeps the chain."""
     digest = hashlib.sha256(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otgnet_jax.data.build.delivery import read_any
-from otgnet_jax.data.nodes import Features
+from otgnet_jax.data.nodes import FeatureRows
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find, matches, to_numpy
 from otgnet_jax.tables.numbers import read_numbers
@@ -37,7 +37,7 @@ def read_embeddings(given: Any, key: str) -> Embeddings:
             raise InputError(f"{table.source}: needs rows with numbers beside the column {key}.")
         values = np.hstack([_vectors(table, name) for name in names])
     ids = table.ids(key)
-    values = Features.checked(table.source, values).gather(np.arange(len(ids)), to_numpy(ids))
+    values = FeatureRows.checked(table.source, values).gather(np.arange(len(ids)), to_numpy(ids))
     again = np.flatnonzero((first := find(ids, ids)) != np.arange(len(ids)))
     differs = (values[again] != values[first[again]]).any(axis=1)
     table.take(again).refuse(differs, key, "is listed twice, with different features.")

@@ -12,7 +12,7 @@ from otgnet_jax.data.build.columns import WIDTHS, column_features, column_kind, 
 from otgnet_jax.data.build.delivery import Items, as_list
 from otgnet_jax.data.build.embeddings import Embeddings
 from otgnet_jax.data.build.language_model import LanguageModel
-from otgnet_jax.data.build.text import Encoder, encode, hashed_width, make_encoder
+from otgnet_jax.data.build.text import TextEncoder, encode, hashed_width, make_encoder
 from otgnet_jax.data.ledger import Ledger
 from otgnet_jax.data.nodes import NodeTable
 from otgnet_jax.errors import InputError, warn
@@ -21,7 +21,7 @@ from otgnet_jax.tables.table import column_key
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureLayout:
     """What the features are made of. Later builds inherit it."""
 
     text: str | None = None  # the recipe of the text's features
@@ -49,8 +49,8 @@ class Layout:
 class Content(NamedTuple):
     """What one build is given to make features from."""
 
-    layout: Layout
-    encoder: Encoder | None
+    layout: FeatureLayout
+    encoder: TextEncoder | None
     embeddings: Embeddings | None
     items: Items
 
@@ -81,7 +81,7 @@ class Content(NamedTuple):
         return np.hstack([hashed, ledger.features[rows]]) if ledger.features.size else hashed
 
 
-def wanted_columns(given: Sequence[str], past: Layout | None) -> dict[str, str | None]:
+def wanted_columns(given: Sequence[str], past: FeatureLayout | None) -> dict[str, str | None]:
     """Each name, and its kind if it is written as NAME:KIND or inherited."""
     wanted: dict[str, str | None] = {}
     for typed in as_list(given):
@@ -97,18 +97,18 @@ def wanted_columns(given: Sequence[str], past: Layout | None) -> dict[str, str |
 
 def choose_encoder(
     has_text: bool,
-    past: Layout | None,
+    past: FeatureLayout | None,
     glove: str | Path | None,
     width: int | None,
     model: str | Path | None,
     progress: bool,
-) -> Encoder | None:
+) -> TextEncoder | None:
     if model is not None and (glove, width) != (None, None):
         raise InputError("--encoder takes the place of --glove and --text-width. Give one.")
     chosen = (glove, width, model) != (None, None, None)
     if not chosen and not (has_text if past is None else past.text):
         return None
-    encoder: Encoder
+    encoder: TextEncoder
     if past is not None and past.model and glove is None and width is None:
         encoder = LanguageModel(model or past.model, progress, past)
         if encoder.name != past.model:
@@ -126,16 +126,16 @@ def choose_encoder(
 
 
 def choose_layout(
-    past: Layout | None,
+    past: FeatureLayout | None,
     encoder: Any,
     embeddings: Embeddings | None,
     columns: dict[str, str | None],
     items: Items,
-) -> Layout:
+) -> FeatureLayout:
     width = 0 if embeddings is None else embeddings.values.shape[1]
     if past is None:
         kinds = {name: kind or column_kind(items.table, name) for name, kind in columns.items()}
-        past = Layout(embedding_width=width, columns=kinds)
+        past = FeatureLayout(embedding_width=width, columns=kinds)
     elif embeddings is not None and width != past.embedding_width:
         raise InputError(
             f"{embeddings.source}: has {width} features an item, but the previous build's "

@@ -18,7 +18,7 @@ class LanguageModel:
     """A Hugging Face model or a local folder. A later build loads it only if it has a new text."""
 
     def __init__(self, name: str | Path, progress: bool, known: Any = None) -> None:
-        """`known` is the previous build's `Layout`."""
+        """`known` is the previous build's `FeatureLayout`."""
         folder = Path(name).expanduser()
         self.name = str(folder.resolve()) if folder.is_dir() else str(name)
         self._progress = progress

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from otgnet_jax.data.build.features import Layout
+from otgnet_jax.data.build.features import FeatureLayout
 from otgnet_jax.data.folder import RECIPE_FILE
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.dates import DAY, SECOND
@@ -15,19 +15,21 @@ _UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildSettings:
     """What must stay the same from month to month."""
 
     links: int
     window: int | float | None  # in the unit of the times; nanoseconds for dates
     dated: bool
-    layout: Layout
+    layout: FeatureLayout
 
 
-def read_settings(folder: Path, recipe: dict[str, Any]) -> Settings:
+def read_settings(folder: Path, recipe: dict[str, Any]) -> BuildSettings:
     try:
         layout = recipe.get("layout") or {"text": recipe["features"], "text_width": recipe["width"]}
-        return Settings(recipe["links"], recipe["window"], recipe["dated"], Layout(**layout))
+        return BuildSettings(
+            recipe["links"], recipe["window"], recipe["dated"], FeatureLayout(**layout)
+        )
     except (KeyError, TypeError):
         raise InputError(
             f"{folder}: --previous needs a folder from `otgnet build`, with its {RECIPE_FILE}."
@@ -36,13 +38,13 @@ def read_settings(folder: Path, recipe: dict[str, Any]) -> Settings:
 
 def choose_settings(
     dated: bool,
-    past: Settings | None,
+    past: BuildSettings | None,
     links: int | None,
     window: str | float | None,
-    layout: Layout,
-) -> Settings:
+    layout: FeatureLayout,
+) -> BuildSettings:
     if past is None:
-        return Settings(links or LINKS, _window(window, dated), dated, layout)
+        return BuildSettings(links or LINKS, _window(window, dated), dated, layout)
     for option, now, then in (
         ("--links", links, past.links),
         ("--window", _window(window, past.dated), past.window),

@@ -24,7 +24,7 @@ _GRAM = 4
 _BLOCK_TEXTS = 1 << 15
 
 
-class Encoder(Protocol):
+class TextEncoder(Protocol):
     recipe: str  # changes whenever a text's vector would
     width: int
 
@@ -104,7 +104,7 @@ def hashed_width(recipe: str | None) -> int:
     return int(found[1]) if found else 0
 
 
-def make_encoder(glove: str | Path | None, width: int | None) -> Encoder:
+def make_encoder(glove: str | Path | None, width: int | None) -> TextEncoder:
     if glove is None:
         return HashedText(TEXT_WIDTH if width is None else width)
     if width is not None:
@@ -112,7 +112,7 @@ def make_encoder(glove: str | Path | None, width: int | None) -> Encoder:
     return WordVectors(Path(glove))
 
 
-def encode(encoder: Encoder, texts: pa.Array) -> np.ndarray:
+def encode(encoder: TextEncoder, texts: pa.Array) -> np.ndarray:
     """float32 [texts, width], a block at a time."""
     features = np.empty((len(texts), encoder.width), np.float32)
     for start in range(0, len(texts), _BLOCK_TEXTS):

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.fitting import Rates, Trainee, descend, tally
-from otgnet_jax.engine.objective import Objective, Step
+from otgnet_jax.engine.objective import Step, StepLoss
 from otgnet_jax.engine.static_snapshot import Drawable, Exact
 from otgnet_jax.graph.batches import lay_out, unstacked
 from otgnet_jax.graph.queries import Values
@@ -20,7 +20,7 @@ MAX_ROWS = 128  # nodes in a batch
 MIN_STEPS = 16  # in an epoch, so that a small task converges in as many epochs as a large one
 
 
-class Draw(NamedTuple):
+class NodeBatch(NamedTuple):
     """One batch. If any node is replayed, such nodes fill its first half."""
 
     nodes: Int[Values, "*steps rows"]
@@ -29,14 +29,14 @@ class Draw(NamedTuple):
     scale: Float[Values, "*steps"]  # all replayed nodes, over those in the batch
 
 
-def shuffle(plan: Plan, batch_size: int, rng: np.random.Generator) -> list[Draw]:
+def shuffle(plan: Plan, batch_size: int, rng: np.random.Generator) -> list[NodeBatch]:
     """A row per node or more. Each kind fills its share by cycling through a random order."""
     rows, stored = min(batch_size + batch_size % 2, MAX_ROWS), len(plan.replayed)
     steps, half = max(-(-(len(plan.trained) + stored) // rows), MIN_STEPS), rows // 2 * (stored > 0)
     picks = np.resize(rng.permutation(stored), (steps, half))
     trained = np.resize(rng.permutation(plan.trained), (steps, rows - half))
     targets = jax.tree.map(lambda column: column[picks.ravel()], plan.targets)
-    draws = Draw(
+    draws = NodeBatch(
         np.hstack([plan.replayed[picks], trained], dtype=np.int32),
         np.tile(np.arange(rows) < half, (steps, 1)),
         lay_out(targets, np.arange(steps).repeat(half), (steps, rows)),
@@ -48,9 +48,9 @@ def shuffle(plan: Plan, batch_size: int, rng: np.random.Generator) -> list[Draw]
 @compiled(static=2)
 def train_step(
     network: StaticBackbone,
-    objective: Objective,
+    objective: StepLoss,
     trainee: Trainee,
-    draw: Draw,
+    draw: NodeBatch,
     graph: Drawable,
     constants: Any,
     rates: Rates,
