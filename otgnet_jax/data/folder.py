@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from otgnet_jax.data.graph import NO_LABEL, SPLIT_NAMES, UNLABELLED, Build, TemporalGraph
+from otgnet_jax.data.ledger import write_texts_and_log
 from otgnet_jax.data.writing import write_table
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import text_array
@@ -71,8 +72,11 @@ def save(graph: TemporalGraph, folder: str | Path) -> None:
             np.save(draft / "features.npy", features)
         if graph.edge_features is not None:
             np.save(draft / "edge_features.npy", graph.edge_features)
-        if graph.feature_recipe is not None:
-            write_recipe(draft, features=graph.feature_recipe)
+        recipe = {"features": graph.feature_recipe} | write_texts_and_log(graph, draft)
+        if graph.build is not None:
+            recipe |= {name: getattr(graph.build, name) for name in Build._fields[1:]}
+        if recipe != {"features": None}:
+            write_recipe(draft, **recipe)
 
 
 def write_edges(

@@ -157,6 +157,8 @@ class TemporalGraph:
                 digest.update(np.ascontiguousarray(array).ravel().data)
         if self.log is not None and self.build is not None:
             digest.update(self.build.id.encode())  # which covers the texts and the touches
+        elif self.texts is not None:
+            digest.update(json.dumps(self.texts.tolist()).encode())
         return digest.hexdigest()[:32]
 
     def __repr__(self) -> str:

@@ -12,10 +12,11 @@ from otgnet_jax.data.changes import joined_touches, keys
 from otgnet_jax.data.graph import UNASSIGNED, Log, Removals, TemporalGraph, Touches
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError, warn
-from otgnet_jax.tables.columns import TEXT, find, text_array, to_arrow, to_numpy
+from otgnet_jax.tables.columns import TEXT, find, sorted_codes, text_array, to_arrow, to_numpy
 from otgnet_jax.tables.numbers import read_numbers
 
 TOUCHES, ITEMS, FEATURES = "history.parquet", "known_items.parquet", "known_features.npy"
+FILES = TOUCHES, ITEMS  # those that every ledger has
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +82,11 @@ def read_ledger(folder: Path, recipe: dict[str, Any], width: int = 0) -> Ledger:
         items, log = (parquet.ParquetFile(folder / name).read() for name in (ITEMS, TOUCHES))
         removed = json.loads(log.schema.metadata[b"removed"])
         return Ledger(
-            to_arrow(items["item"]).cast(TEXT),
-            *(to_numpy(to_arrow(items[name])) for name in ("label", "text", "split")),
-            np.load(folder / FEATURES) if width else np.zeros((len(items), 0), np.float32),
-            Touches(*(to_numpy(to_arrow(log[name])) for name in Touches._fields)),
-            Removals(**{name: np.array(each, np.uint64) for name, each in removed.items()}),
+            ids=to_arrow(items["item"]).cast(TEXT),
+            features=np.load(folder / FEATURES) if width else np.zeros((len(items), 0), np.float32),
+            touches=Touches(*(to_numpy(to_arrow(log[name])) for name in Touches._fields)),
+            removals=Removals(**{name: np.array(ids, np.uint64) for name, ids in removed.items()}),
+            **{name: to_numpy(to_arrow(items[name])) for name in ("label", "text", "split")},
         )
     except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
         raise InputError(f"{folder}: its stored facts cannot be read: {error}") from error
@@ -93,20 +94,35 @@ def read_ledger(folder: Path, recipe: dict[str, Any], width: int = 0) -> Ledger:
 
 def with_ledger(graph: TemporalGraph, folder: Path, recipe: dict[str, Any]) -> TemporalGraph:
     """Adds a built folder's texts and log, unless they were left out of it."""
-    if recipe.get("format", 1) == 1 or not all(
-        (folder / name).exists() for name in (ITEMS, TOUCHES)
-    ):
+    if recipe.get("format", 1) == 1 or not all((folder / name).exists() for name in FILES):
         return graph
     ledger = read_ledger(folder, recipe)
     texts = np.append(ledger.text, "")[find(text_array(graph.node_ids), ledger.ids)]
     graph = replace(graph, texts=texts if any(texts) else None)
-    if len(graph.time) != recipe.get("events", len(graph.time)):
+    if "links" not in recipe:  # saved from a graph that had only texts
+        return graph
+    if len(graph.time) != recipe["events"]:
         warn(f"{graph.sources.edges}: was edited after the build, so its log is not used.")
         return graph
     log = Log(
         to_numpy(ledger.ids), ledger.touches, recipe["links"], recipe["window"], ledger.removals
     )
     return replace(graph, log=log)
+
+
+def write_texts_and_log(graph: TemporalGraph, folder: Path) -> dict[str, Any]:
+    """For `with_ledger` to read back. Gives what the folder's recipe must say of them."""
+    log, ids, ledger = graph.log, text_array(graph.node_ids), Ledger.empty()
+    if log is None and graph.texts is None:
+        return {}
+    if log is not None:
+        ledger = ledger.with_ids(text_array(log.ids))
+        ledger = replace(ledger, touches=log.touches, removals=log.removals)
+    ledger = ledger.with_ids(sorted_codes(pa.concat_arrays([ledger.ids, ids]))[0])
+    ledger.text[find(ids, ledger.ids)] = "" if graph.texts is None else graph.texts
+    ledger.write(folder)
+    linking = {"links": log.links, "window": log.window} if log else {}
+    return {"events": len(graph.time), **linking}
 
 
 def user_keys(users: pa.Array) -> np.ndarray:

@@ -111,7 +111,7 @@ def _load_folder(folder: Path, partial: bool, known: Collection[str] | None) -> 
         nodes = read_table(nodes_file, NODE_COLUMNS, OPTIONAL_NODE_COLUMNS)
     edges = read_table(edges_file, EDGE_COLUMNS)
     fields = assemble(edges, nodes, features, edge_features, partial=partial, known=known)
-    if "id" not in recipe:  # a built folder also holds files for the next build
+    if not recipe:  # a built or saved folder also holds files of its own
         others = sorted(set(folder.iterdir()) - {edges_file, nodes_file, *arrays})
         names = [file.name for file in others if file.name.lower().endswith(_DATA_SUFFIXES)]
         warn_unused(folder, "file", [name for name in names if not name.startswith((".", "~$"))])

@@ -71,8 +71,7 @@ def arrivals(
     order = np.argsort(schedule.node_period, kind="stable")
     row_of = invert(order)
     rank = np.append(np.argsort(schedule.class_order), NO_LABEL)
-    nodes = graph.node_ids, rank[graph.labels], schedule.split, graph.split
-    nodes = [column[order] for column in nodes]
+    nodes = [of[order] for of in (graph.node_ids, rank[graph.labels], schedule.split, graph.split)]
     names = tuple(graph.class_names[index] for index in schedule.class_order)
     class_task = schedule.class_task[schedule.class_order]
     event_order = np.argsort(schedule.event_period, kind="stable")

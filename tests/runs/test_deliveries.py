@@ -262,3 +262,18 @@ def test_scales_follow_the_features_unless_the_data_names_tasks(tasks):
     first = otg.run(graph([0, 1, 2, 3], [5, 15, 5, 15]), READER)
     history = otg.update(first, graph([4, 5, 6, 7], [500, 1500, 500, 1500])).checkpoint.history
     assert np.ptp(history.features[4:]) == pytest.approx(0 if tasks else 1.6, abs=0.1)
+
+
+def test_a_saved_graph_keeps_its_texts_its_log_and_its_place_in_the_chain():
+    log, items = shop(np.random.default_rng(0))
+    otg.build(log[:200], items[:60], "1", window=30)
+    otg.build(log, items, "2", previous="1", remove_users=log.user[0])
+    for name in "12":
+        otg.save(graph := otg.load(name, partial=name == "2"), f"copy{name}")
+        assert otg.load(f"copy{name}", partial=name == "2").fingerprint() == graph.fingerprint()
+    built, copied = (otg.update(otg.run(f"{each}1", PLUS), f"{each}2") for each in ("", "copy"))
+    assert by_name(built) == by_name(copied)
+    pd.testing.assert_frame_equal(built.predictions, copied.predictions)
+    otg.save(bare := replace(otg.load("1"), log=None, build=None), "bare")
+    assert otg.load("bare").fingerprint() == bare.fingerprint()
+    assert bare.fingerprint() != replace(bare, texts=bare.texts[::-1]).fingerprint()
