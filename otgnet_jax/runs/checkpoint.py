@@ -93,14 +93,13 @@ def load(folder: Path) -> Checkpoint:
 
 def load_finished(folder: Path) -> Checkpoint:
     """Refuses the checkpoint of a run that was stopped on its way."""
-    checkpoint = load(folder)
-    unwritten = (folder / CURVES).exists() and not (folder / RESULT).exists()
-    if unwritten or len(checkpoint.log) < checkpoint.source.get("tasks", 0):
-        raise InputError(
-            f"{folder}: this run has not finished; it stands after task {len(checkpoint.log)}. "
-            f"Repeat its command with --out {folder} --resume first"
-        )
-    return checkpoint
+    if (folder / RESULT).exists() or not (folder / CURVES).exists():
+        checkpoint = load(folder)
+        if len(checkpoint.log) >= checkpoint.source.get("tasks", 0):
+            return checkpoint
+    raise InputError(
+        f"{folder}: this run has not finished. Repeat its command with --out {folder} --resume"
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -96,7 +96,12 @@ def _with_nodes(old: Facts, graph: TemporalGraph, rows: np.ndarray) -> tuple[Fac
     known, added = len(old.keys), graph.node_ids[rows >= len(old.keys)]
     features, edited = np.pad(old.features, ((0, len(added)), (0, 0))), rows[:0]
     if graph.features.any():
-        edited = changes.overwrite(features, rows, graph.features[:, old.dropped_width :], blank=0)
+        given = graph.features[:, old.dropped_width :]
+        filled = given.any(axis=1)
+        # Zeros stand in for rows that are left out, unless the delivery restates known ones.
+        if graph.build is None and (filled & features.any(axis=1)[rows]).any():
+            filled |= True if graph.listed is None else graph.listed
+        edited = changes.overwrite(features, rows[filled], given[filled], blank=np.nan)
     texts = old.texts
     if texts is not None or graph.texts is not None:
         texts = np.full(len(features), "", object)
@@ -166,7 +171,7 @@ def _with_events(
             holds[found[found >= 0]] = True
     edge_features, new = facts.edge_features.copy(), found < 0
     values = values.reshape(len(found), edge_features.shape[1])
-    changes.overwrite(edge_features, found[~new], values[~new], blank=0)
+    edge_features[found[~new]] = values[~new]
     facts = facts._replace(
         events=Events(*map(np.concatenate, zip(stored.take(holds), given.take(new), strict=True))),
         edge_features=np.concatenate([edge_features[holds], values[new]], dtype=np.float32),

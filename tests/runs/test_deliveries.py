@@ -277,3 +277,22 @@ def test_a_saved_graph_keeps_its_texts_its_log_and_its_place_in_the_chain():
     otg.save(bare := replace(otg.load("1"), log=None, build=None), "bare")
     assert otg.load("bare").fingerprint() == bare.fingerprint()
     assert bare.fingerprint() != replace(bare, texts=bare.texts[::-1]).fingerprint()
+
+
+@pytest.mark.parametrize(("given", "kept"), [([0, 1, 3], [0, 1, 3]), ([0, 0, 3], [1, 1, 3])])
+def test_a_feature_can_be_corrected_to_zero(given, kept):
+    def graph(ids, features, weight):
+        options = {"node_ids": ids, "edge_features": [weight]}
+        return otg.TemporalGraph.from_arrays([0], [1], [1], ["a"] * len(ids), features, **options)
+
+    later = otg.update(otg.run(graph([0, 1], [1, 1], 5), READER), graph([0, 1, 2], given, 0))
+    facts = later.checkpoint.history.facts
+    assert (facts.features[:, 0].tolist(), facts.edge_features.tolist()) == (kept, [[0]])
+
+
+def test_a_run_stopped_before_its_first_checkpoint_points_to_resume(monkeypatch):
+    monkeypatch.setattr(Reader, "learn", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        otg.run("demo", READER, out="run")
+    with pytest.raises(otg.InputError, match=r"has not finished.* --resume"):
+        otg.predict("run", "demo")
