@@ -142,13 +142,12 @@ def as_seen(name: str) -> str:
 
 
 def refuse_total_row(table: Table, key: str, *touched: pa.Array) -> None:
-    """A spreadsheet's closing sum would pass for one more node."""
+    """A spreadsheet's closing sum, or a closing rule, would pass for one more node."""
     last = table.take(np.arange(len(table))[-1:])
-    total = matches(last.text(key), r"(?i)^((grand )?totals?|sum):?$")
+    total = matches(last.text(key), r"(?i)^(((grand )?totals?|sum):?|[[:punct:]]{3,})$")
     if total.any() and all(find(last.text(key), ids)[0] < 0 for ids in touched):
-        last.refuse(
-            total, key, "looks like a row of totals. Delete it, or move it up if it is real."
-        )
+        cause = "looks like a row of totals or a rule. Delete it, or move it up if it is real."
+        last.refuse(total, key, cause)
 
 
 def first_positions(codes: np.ndarray, count: int) -> np.ndarray:

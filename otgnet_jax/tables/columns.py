@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()
+SCIENTIFIC = r"^-?\d(\.\d+)?[eE]\+\d\d$"
 
 
 def text_array(values: Iterable[str]) -> pa.Array:
@@ -73,12 +75,23 @@ def tidy(text: pa.Array) -> pa.Array:
 
 
 def plain_numbers(text: pa.Array) -> pa.Array:
-    """1.0 as 1, since pandas writes whole numbers both ways. 007 and 1.10 stay as they are."""
-    if not pc.any(pc.ends_with(text, ".0")).as_py():
+    """1.0, 1.00 and 1E+00 as 1, since programs write whole numbers in all these ways.
+
+    007 and 1.10 stay as they are, and so does 1.23E+05, which may have lost digits.
+    """
+    if not any(pc.any(pc.match_substring(text, mark)).as_py() for mark in (".0", "+0")):
         return text
     encoded = text.dictionary_encode()
-    plain = pc.replace_substring_regex(encoded.dictionary, r"^(0|-?[1-9]\d*)\.0$", r"\1")
-    return plain.take(encoded.indices)
+    plain = pc.replace_substring_regex(encoded.dictionary, r"^(0|-?[1-9]\d*)\.00?$", r"\1")
+    powers = pc.match_substring_regex(plain, SCIENTIFIC)
+    whole = text_array(map(_whole, plain.filter(powers).to_pylist()))
+    return pc.replace_with_mask(plain, powers, whole).take(encoded.indices)
+
+
+def _whole(spelling: str) -> str:
+    number = Decimal(spelling)
+    every_digit = abs(number) < 1000 or int(number.as_tuple().exponent) <= 0
+    return str(int(number)) if every_digit and abs(number) < 2**53 and not number % 1 else spelling
 
 
 def sorted_codes(text: pa.Array) -> tuple[pa.Array, np.ndarray]:

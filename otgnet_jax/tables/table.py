@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from otgnet_jax.errors import InputError, warn
 from otgnet_jax.tables.columns import (
+    SCIENTIFIC,
     as_text,
     is_blank,
     matches,
@@ -109,9 +110,9 @@ class Table:
             self.refuse(rounded, name, "is a float that has lost digits. Give ids as text.")
         text = self.text(name)
         self.refuse(is_blank(text), name, "is empty.")
-        if pc.any(pc.equal(pc.find_substring(text, "."), 1)).as_py():
+        if pc.any(pc.match_substring(text, "+")).as_py():
             cause = "is a long number that has lost digits. Save the ids as text."
-            self.refuse(matches(text, r"^\d\.\d+[eE]\+\d\d$"), name, cause)
+            self.refuse(matches(text, SCIENTIFIC), name, cause)
         return text
 
 

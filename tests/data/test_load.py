@@ -77,6 +77,7 @@ def test_splits_and_tasks_of_any_size(folder):
         ({"nodes": "node,label\na,x\nb,x\nc,X\n"}, "row 4: label 'X'.*only in letter case"),
         ({"nodes": "node,label\na,x y\nb,x y\nc,x  y\u200b\n"}, "row 4: .*or spacing"),
         ({"nodes": "node,label\na,x\nb,y\nTotal,2\n"}, "row 4: .*a row of totals"),
+        ({"nodes": "```\nnode,label\na,x\nb,y\n```\n"}, "row 5: node '```' looks like"),
         ({"nodes": "node,label\na,x\nnode,label\nb,y\n"}, "row 3: .*repeats the header"),
         ({"nodes": "node,label,task\na,x,0\nb,x,1\n"}, "row 3: label 'x' has the task '1'"),
         ({"nodes": "node,label,task\na,x,0\nb,y,\n"}, "row 3: label 'y' has no task"),

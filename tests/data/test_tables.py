@@ -105,10 +105,12 @@ def test_a_quote_between_tabs_swallows_no_row(tmp_path, cells, expected):
 
 def test_whole_numbers_have_one_name(tmp_path):
     names = {"1.0": "1", "-20.0": "-20", "0.0": "0", "007": "007", "07.0": "07.0", "1.10": "1.10"}
+    names |= {"2.00": "2", "3E+00": "3", "1E+01": "10", "1.234000e+03": "1234", "1e5": "1e5"}
     table = read(tmp_path, "node,label\n" + "".join(f"{name},{name}\n" for name in names))
     assert table.ids("node").to_pylist() == table.text("label").to_pylist() == [*names.values()]
-    with pytest.raises(InputError, match=r"row 2: .* has lost digits"):
-        read(tmp_path, "node,label\n1.23457E+18,x\n").ids("node")
+    for rounded in ("1.23457E+18", "1E+18", "1.23E+05", "1.234567890123456768e+18"):
+        with pytest.raises(InputError, match=r"row 2: .* has lost digits"):
+            read(tmp_path, f"node,label\n{rounded},x\n").ids("node")
 
 
 def test_a_workbook(tmp_path):

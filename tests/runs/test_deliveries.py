@@ -296,3 +296,9 @@ def test_a_run_stopped_before_its_first_checkpoint_points_to_resume(monkeypatch)
         otg.run("demo", READER, out="run")
     with pytest.raises(otg.InputError, match=r"has not finished.* --resume"):
         otg.predict("run", "demo")
+
+
+def test_user_ids_that_a_spreadsheet_rounded_are_not_one_person():
+    log, items = shop(np.random.default_rng(0))
+    with pytest.raises(otg.InputError, match=r"row 0: user '1.23457E\+18' .* lost digits"):
+        otg.build(log.assign(user="1.23457E+18"), items, "data")

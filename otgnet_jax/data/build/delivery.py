@@ -20,7 +20,7 @@ from otgnet_jax.data.ledger import Ledger, user_keys
 from otgnet_jax.data.nodes import NodeTable, read_nodes, refuse_conflicts, refuse_total_row
 from otgnet_jax.data.reading import read_table
 from otgnet_jax.errors import InputError, warn
-from otgnet_jax.tables.columns import find, literal, matches, sorted_codes, to_numpy
+from otgnet_jax.tables.columns import SCIENTIFIC, find, literal, matches, sorted_codes, to_numpy
 from otgnet_jax.tables.table import Table, column_key
 from otgnet_jax.tables.times import Times, read_times
 
@@ -89,7 +89,8 @@ def read_log(source: Any, user: str, item: str, time: str, progress: bool) -> Lo
         names = rows.text("user").dictionary_encode()
         by_user = ~matches(names.dictionary, _NOBODY)[to_numpy(names.indices)]
         users = user_keys(names)
-    if pa.types.is_floating(rows.columns["user"].type):
+    long_numbers = matches(names.dictionary, SCIENTIFIC).any()
+    if pa.types.is_floating(rows.columns["user"].type) or long_numbers:
         rows.take(np.flatnonzero(by_user)).ids("user")  # refuses ids that have lost digits
     return LogTable(rows, times.result(), items.result(), by_user, users)
 
