@@ -79,7 +79,8 @@ def plain_numbers(text: pa.Array) -> pa.Array:
 
     007 and 1.10 stay as they are, and so does 1.23E+05, which may have lost digits.
     """
-    if not any(pc.any(pc.match_substring(text, mark)).as_py() for mark in (".0", "+0")):
+    marks = pc.ends_with(text, ".0"), pc.ends_with(text, ".00"), pc.match_substring(text, "+")
+    if not any(pc.any(mark).as_py() for mark in marks):
         return text
     encoded = text.dictionary_encode()
     plain = pc.replace_substring_regex(encoded.dictionary, r"^(0|-?[1-9]\d*)\.00?$", r"\1")

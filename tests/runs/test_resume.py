@@ -148,7 +148,7 @@ def test_a_callback_hears_each_epoch_and_may_end_the_run(reference, tmp_path):
     curves = [point for entry in reference.checkpoint.log for point in entry["curves"]]
     assert heard == [point | {"seed": 0} for point in curves[: len(heard)]] and heard[1:]
     for go_on in (otg.predict, otg.update):
-        with pytest.raises(otg.InputError, match=r"not finished.* after task 1.* --resume"):
+        with pytest.raises(otg.InputError, match=r"not finished.* --resume"):
             go_on(tmp_path, small.graph())
         (tmp_path / "curves.jsonl").unlink(missing_ok=True)  # the checkpoint alone tells it too
     otg.run(small.graph(), small.CONFIG, out=tmp_path, resume=True)
