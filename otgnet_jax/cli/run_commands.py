@@ -119,9 +119,11 @@ def _resumable(arguments: list[str]) -> AbstractContextManager:
 
 
 def _show(result: "Result") -> None:
-    from otgnet_jax.runs.scoring import describe
+    from otgnet_jax.runs import outlook, scoring
 
-    print(describe(result.class_incremental, result.task_incremental))
+    if result.latest:
+        print(outlook.describe(result.latest), end="\n\n")
+    print(scoring.describe(result.class_incremental, result.task_incremental))
     print(f"\nResults are in {result.folder}")
 
 

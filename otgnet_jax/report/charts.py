@@ -1,4 +1,7 @@
-"""Charts as SVG. Their size in bytes is bounded, however much data they show."""
+"""Charts as SVG. Their size in bytes is bounded, however much data they show.
+
+Every run draws them, and importing Matplotlib alone takes longer than drawing the whole page.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +9,8 @@ from html import escape
 from typing import NamedTuple
 
 import numpy as np
+
+from otgnet_jax.report.markup import shortened
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8a8a8a")
 MOST_CELLS = 30  # along one side of a heat map
@@ -42,7 +47,7 @@ def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def heat_map(values: np.ndarray, names: Sequence[str], down: str, across: str) -> str:
     """A square of percentages. A NaN leaves its cell blank."""
     size = min(48, 420 // len(names))
-    labels = [_shortened(name) for name in names]
+    labels = [shortened(name, _LONGEST_LABEL) for name in names]
     longest = 7 * max(map(len, labels))
     upright = longest > size
     left, side = 26 + longest, size * len(names)
@@ -69,9 +74,13 @@ def heat_map(values: np.ndarray, names: Sequence[str], down: str, across: str) -
 
 
 def line_chart(
-    lines: Sequence[Line], across: str, limits: tuple[float, float] | None = None, width: int = 330
+    lines: Sequence[Line],
+    across: str,
+    limits: tuple[float, float] | None = None,
+    width: int = 330,
+    span: float | None = None,
 ) -> str:
-    """`x` counts from 1. Without `limits`, the vertical axis fits the data."""
+    """`x` counts from 1, or else runs from 0 to `span`. Without `limits`, the vertical axis fits the data."""
     lines = [Line(x[kept], y[kept], c) for x, y, c in lines if (kept := np.isfinite(y)).any()]
     if not lines:
         return "<p>No values.</p>"
@@ -79,11 +88,11 @@ def line_chart(
     low, high = limits or (every.min(), every.max())
     if math.isclose(low, high, rel_tol=1e-6):
         low, high = low - max(abs(low), 1) / 2, high + max(abs(high), 1) / 2
-    last = max(line.x[-1] for line in lines)
+    first, last = (0, span) if span else (1, max(line.x[-1] for line in lines))
     left, right, top, bottom = 52, width - 14, 10, 160
 
     def place_x(x: np.ndarray) -> np.ndarray:
-        return np.interp(x, (0.8, last + 0.2), (left, right))
+        return np.interp(x, (first - 0.2, last + 0.2), (left, right))
 
     def place_y(y: np.ndarray) -> np.ndarray:
         return np.interp(y, (low, high), (bottom, top))
@@ -92,7 +101,7 @@ def line_chart(
     for tick, y in zip(ticks := _ticks(low, high), place_y(ticks), strict=True):
         parts.append(f'<path d="M{left} {y:.1f}H{right}" stroke="#e2e6eb"/>')
         parts.append(_text(left - 5, y + 4, f"{tick:g}", "end"))
-    for tick, x in zip(ticks := _ticks(1, last, least_step=1), place_x(ticks), strict=True):
+    for tick, x in zip(ticks := _ticks(first, last, least_step=1), place_x(ticks), strict=True):
         parts.append(_text(x, bottom + 16, f"{tick:g}"))
     stride = math.ceil(len(every) / MOST_POINTS)
     for line in lines:
@@ -100,7 +109,7 @@ def line_chart(
         points = list(zip(place_x(line.x[shown]), place_y(line.y[shown]), strict=True))
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         parts.append(f'<polyline points="{path}" stroke="{line.colour}"/>')
-        if last <= MOST_CELLS or len(points) == 1:
+        if len(every) <= 2 * MOST_CELLS or len(points) == 1:
             dot = '<circle cx="{:.1f}" cy="{:.1f}" r="2.4" fill="{}"/>'
             parts += [dot.format(x, y, line.colour) for x, y in points]
     return _svg(width, bottom + 40, parts, f"line chart over {across}")
@@ -121,10 +130,6 @@ def _ticks(low: float, high: float, least_step: float = 0) -> np.ndarray:
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
     return step * np.arange(math.ceil(low / step), math.floor(high / step) + 1)
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", turned: bool = False) -> str:

@@ -11,6 +11,7 @@ p,figcaption small{color:#525c6b}
 .row{display:flex;flex-wrap:wrap;gap:16px 24px;align-items:flex-start;margin:12px 0}
 .card{background:#f1f5fa;border-radius:8px;padding:10px 18px}
 .card b{display:block;font-size:28px}
+.card small{display:block}
 figure{margin:0;max-width:100%}
 figcaption{font-weight:600;margin-bottom:4px}
 figcaption small{display:block;font-weight:400}
@@ -22,6 +23,7 @@ th,td{padding:3px 10px;text-align:right;border-bottom:1px solid #e8ebef;overflow
 max-width:260px}
 th{position:sticky;top:0;background:#f1f5fa}
 th:first-child,td:first-child{text-align:left}
+.words th,.words td{text-align:left;max-width:520px}
 .key{margin-right:12px;font-size:13px;display:inline-block}
 .key i{display:inline-block;width:10px;height:10px;margin-right:4px}
 @media print{.scroll{max-height:none}}
@@ -32,6 +34,10 @@ def number(value: float | None, digits: int = 1) -> str:
     return "–" if value is None or value != value else f"{value:,.{digits}f}"
 
 
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
 def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
@@ -40,8 +46,9 @@ def row(html: Iterable[str]) -> str:
     return f'<div class="row">{"".join(html)}</div>'
 
 
-def card(value: str, meaning: str) -> str:
-    return f'<div class="card"><b>{escape(value)}</b>{escape(meaning)}</div>'
+def card(value: str, meaning: str, note: str = "") -> str:
+    small = note and f"<small>{escape(note)}</small>"
+    return f'<div class="card"><b>{escape(value)}</b>{escape(meaning)}{small}</div>'
 
 
 def figure(title: str, html: str, note: str = "") -> str:
@@ -57,9 +64,9 @@ def legend(colours: dict[str, str]) -> str:
     return f"<div>{''.join(keys)}</div>"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], words: bool = False) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     body = "".join(line("td", cells) for cells in rows)
-    return f'<div class="scroll"><table>{line("th", header)}{body}</table></div>'
+    return f'<div class="scroll{" words" * words}"><table>{line("th", header)}{body}</table></div>'

@@ -26,7 +26,7 @@ def curves(points: list[dict[str, Any]]) -> str:
     found = dict.fromkeys(name for point in points for name in point)
     names = [name for name in _TITLES | found if name in found and name not in ("task", "epoch")]
     if not names:
-        return markup.paragraph("This method records no training curves.")
+        return ""
     lengths = [len(list(run)) for _, run in groupby(point.get("task") for point in points)]
     tasks = np.split(np.arange(len(points)), np.cumsum(lengths)[:-1])
 
@@ -43,7 +43,7 @@ def curves(points: list[dict[str, Any]]) -> str:
 
 def stored(triads: pd.DataFrame) -> str:
     if triads.empty:
-        return markup.paragraph("This method stores no nodes for replay.")
+        return ""
     counts = triads.groupby(["class", "kind"], sort=False).size().unstack(fill_value=0)
     rows = (
         [number(cell, 3) if isinstance(cell, float) else cell for cell in cells]
@@ -60,6 +60,8 @@ def stored(triads: pd.DataFrame) -> str:
 
 def time_spent(seconds: dict[str, Any]) -> str:
     tasks = seconds["tasks"]
+    if not any(task["epochs"] for task in tasks):
+        return markup.paragraph(f"The run took {number(seconds['total'])} s.")
     stages = {
         "compiling": seconds["compile"],
         "training": sum(task["train_epoch"] * task["epochs"] for task in tasks),

@@ -52,6 +52,7 @@ def later_graph(last: Checkpoint, data: TemporalGraph | str | Path) -> TemporalG
 def with_delivery(source: dict[str, Any], graph: TemporalGraph) -> dict[str, Any]:
     """`builds` lists the id of each folder learned so far; None for data made by other means."""
     source = source | {"builds": [*source.get("builds", []), graph.build and graph.build.id]}
+    source["name"] = Path(graph.sources.edges).parent.name
     return source | ({"linking": [graph.log.window, graph.log.links]} if graph.log else {})
 
 

@@ -49,6 +49,7 @@ def _learn_period(sessions: Sequence[Session], arrival: Arrival, watch: Stopwatc
         if stored := turn.learner.buffer(memory):
             notes["stored_nodes"] = len(np.setdiff1d(stored["nodes"], NOBODY))
         entry = scores | {"curves": own.curves, "seconds": timing, "notes": notes}
+        entry["nodes"] = len(catalogue.ids)
         seed = f"seed {session.config.seed}, " if len(sessions) > 1 else ""
         session.monitor.say(seed + _headline(task.index, entry))
         config, source, log = session.config, session.source, [*session.log, entry]

@@ -17,7 +17,7 @@ from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods import buffer
 from otgnet_jax.registry import make_learner
 from otgnet_jax.report import render
-from otgnet_jax.runs import scoring
+from otgnet_jax.runs import outlook, scoring
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.folder import RESULT
 from otgnet_jax.runs.prediction import Prediction, classify
@@ -61,6 +61,16 @@ class Result:
     def predictions(self) -> pd.DataFrame:
         return self.hidden.table
 
+    @cached_property
+    def latest(self) -> dict[str, Any] | None:
+        """Where no tasks are named: the expected `accuracy` on the latest nodes, and its basis."""
+        return None if self._nodes is None else outlook.expected(self._nodes)
+
+    @cached_property
+    def _nodes(self) -> pd.DataFrame | None:
+        named = self.checkpoint.history.facts.names_tasks
+        return None if named else outlook.node_table(self.checkpoint, self.hidden)
+
     @property
     def triads(self) -> pd.DataFrame:
         """The replay buffer. A single node has no `p` and `q`."""
@@ -92,6 +102,7 @@ class Result:
             "device": default_device().device_kind,
             "data_hash": checkpoint.source["hash"],
             "validation": {score: self.summary(score, "validation")._asdict() for score in SCORES},
+            "latest": self.latest,
             "notes": [entry["notes"] for entry in checkpoint.log],
             "seconds": self.seconds,
         }
@@ -102,7 +113,9 @@ class Result:
         for name, table in (("predictions.csv", self.predictions), ("triads.csv", triads)):
             write_table(folder / name, dict(table.items()), overwrite=True)
         curves = [point for entry in self.checkpoint.log for point in entry["curves"]]
+        nodes = self._nodes
+        own_data = None if nodes is None else (nodes, outlook.about(self.checkpoint, nodes))
         with staged(folder / "report.html", overwrite=True) as path:
-            path.write_text(render(content, curves, triads), "utf-8")
+            path.write_text(render(content, curves, triads, own_data), "utf-8")
         with staged(folder / RESULT, overwrite=True) as path:
             path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from otgnet_jax.intervals import interval
+
 FORMAT = 1  # of result.json
-_Z = 1.959964  # standard deviations that hold 95%
 SCORES = ("class_incremental", "task_incremental")
 Accuracies = list[list[float | None]]  # row i: accuracy on tasks 0..i after task i, in percent
 Counts = list[list[int | None]]  # the nodes behind each cell; None where an old run kept no count
@@ -91,25 +92,6 @@ def confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> list[li
 def mean(cells: Sequence[float | None]) -> float | None:
     values = [cell for cell in cells if cell is not None]
     return sum(values) / len(values) if values else None
-
-
-def interval(
-    cells: Sequence[float | None], counts: Sequence[int | None]
-) -> tuple[float | None, float | None]:
-    """The 95% interval of the cells' mean: their Wilson intervals, combined in quadrature."""
-    scored = [
-        (cell / 100, count)
-        for cell, count in zip(cells, counts, strict=True)
-        if cell is not None and count
-    ]
-    if not scored:
-        return None, None
-    share, count = np.array(scored).T
-    pull = _Z**2 / count
-    centre = (share + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    below, above = (np.linalg.norm(centre + side * half - share) / len(share) for side in (-1, 1))
-    return max(float(100 * (share.mean() - below)), 0.0), float(100 * (share.mean() + above))
 
 
 def describe(class_incremental: Summary, task_incremental: Summary) -> str:

@@ -1,12 +1,16 @@
+import json
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import otgnet_jax as otg
 from otgnet_jax.report import render
 from otgnet_jax.runs.scoring import summarise
+from tests.plus.shop import checked, learn, shop
 
 ODD = '<b>&"'
 TRIAD_COLUMNS = ["class", "kind", "s", "p", "q", "score", "coverage_gain"]
@@ -85,7 +89,7 @@ def test_shows_the_figures_of_the_result():
     assert page.text[page.text.index("Class-incremental AF") - 1] == "25.0"
     cells = [text for text in page.text if re.fullmatch(r"[\d.]+%", text)]
     assert cells[:6] == ["80.0%", "90.0%", "70.0%", "60.0%", "50.0%", "100.0%"]
-    assert page.after("Precision", 5) == ["class 2", "3", "4", "25.0", "100.0"]
+    assert page.after("Precision", 5) == ["class 2", "4", "25.0", "4.6 to 69.9", "100.0"]
     assert page.after("Nodes", 6) == ["class 2", "é<script>", "3", ODD, "é<script>", "2"]
     assert {"training 6.0 s", "validating 3.0 s", "the rest 5.7 s"} <= set(page.text)
     assert "Bottleneck: class information (CLUB)" in page.text
@@ -97,9 +101,47 @@ def test_one_task_null_cells_and_nothing_recorded(matrix):
     result["class_incremental"] = result["task_incremental"] = summarise(matrix)._asdict()
     result["confusion"] = [[0, 0], [0, 0]]
     page = Page(render(result, [], triads[:0]))
-    assert "This method records no training curves." in page.text
-    assert "This method stores no nodes for replay." in page.text
+    assert not {"Classes", "Training", "Stored triads"} & set(page.text)
     assert page.text[page.text.index("Class-incremental AF") - 1] == "–"
+
+
+def test_cells_come_with_their_counts_and_intervals():
+    result, curves, triads = make(tasks=2)
+    summary = summarise([[80.0], [90.0, 50.0]], [[10], [1000, 2]])._asdict()
+    result["class_incremental"] = result["task_incremental"] = summary
+    page = Page(render(result, curves, triads))
+    assert page.after("1,000", 2) == ["90.0", "88.0 to 91.7"] and "9.5 to 90.5" in page.text
+    assert page.after("Class-incremental AP", 1) == ["95% interval: 49.7 to 90.3"]
+
+
+def test_a_result_of_the_first_release_is_reported():
+    result = json.loads(
+        (Path(__file__).parents[1] / "runs/fixtures/format-1/result.json").read_text()
+    )
+    page = Page(render(result, [], make()[2][:0]))
+    assert f"{result['class_incremental']['ap']:.1f}" in page.text
+
+
+def test_own_data_leads_with_the_latest_nodes(tmp_path):
+    """February has no label and is harder than January, which the held-out labels cannot show."""
+    january, (log, items) = shop(size=600), shop(size=600, telling=0.3, loyal=0.4, month="2026-02")
+    items["text"] += " " + ODD
+    first = learn(tmp_path / "january", *january, np.arange(600) % 2 == 0)
+    otg.build(
+        log,
+        items.assign(label="").reset_index(),
+        tmp_path / "february",
+        previous=tmp_path / "january",
+    )
+    result = otg.update(first, tmp_path / "february", out=tmp_path / "run")
+    right = 100 * checked(result, pd.concat([january[1], items])).right[items.index].mean()
+    latest, html = result.latest, (tmp_path / "run/report.html").read_text()
+    assert abs(latest["accuracy"] - right) < abs(result.class_incremental.ap - right) / 2
+    assert latest["baseline"] < latest["accuracy"] and latest["unlabelled"] == 600
+    page = Page(html)
+    assert ODD not in html and set(items.text) & set(page.text)
+    assert "february, by otgnet-plus" in page.text and "2026-01-01 to 2026-02-27" in html
+    assert f"{latest['accuracy']:.1f}%" in page.text and "Training" not in page.text
 
 
 def test_curves_may_have_gaps():
