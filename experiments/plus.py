@@ -1,259 +1,239 @@
-"""Every table of docs/plus.md: python -m experiments.plus DATA... [--seeds 5] [--only TABLE]."""
+"""The tables of docs/plus.md: python -m experiments.plus --log FOLDER FIRST LAST [--only TABLE].
+
+A folder holds events.csv (user, item, Unix time) and items.csv (item, label, text), which may be
+compressed. Every item has a label, and the experiments hide most of them.
+"""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
-from scipy.stats import mannwhitneyu
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.preprocessing import normalize
 
 import otgnet_jax as otg
-from experiments.benchmarks.measure import side_by_side
-from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNLABELLED, VAL
-from otgnet_jax.graph.history import open_task
-from otgnet_jax.graph.padding import pad_rows
-from otgnet_jax.graph.protocol import draw_split
+from otgnet_jax.data.graph import NO_LABEL, UNASSIGNED, UNLABELLED
 from otgnet_jax.learners import plus
-from otgnet_jax.learners.plus.stacking import fit_weights
-from otgnet_jax.registry import make_learner
-from otgnet_jax.runs import scoring
-from otgnet_jax.runs.catalogue import arrivals, schedule_for
 
-PLUS = "otgnet-plus"
-CALIBRATION_BINS = 15
-Graphs = dict[str, Callable[[int], otg.TemporalGraph]]  # each gives the graph for a seed
-
-
-def synthetic(seed: int, nodes: int = 3000, events: int = 9000, **kind: Any) -> otg.TemporalGraph:
-    """Sparser than `demo`, on which several families leave no error to compare."""
-    return otg.synthesize(nodes=nodes, events=events, seed=seed, **kind)
+PLUS, SHARES, PICKS, BINS = "otgnet-plus", (0.05, 0.3), 300, 15
+ABLATIONS = {
+    f"without {kinds}": plus.Parts(without=frozenset(kinds.split(" and ")))
+    for kinds in ("time", "time and text", "time and users and links", "time and rhythm")
+} | {"without time and beliefs": plus.Parts(without=frozenset({"time"}), rounds=0)}
+for title, parts in ABLATIONS.items():
+    otg.register(title, replace(plus.METHOD, strategy=parts))
 
 
-def bipartite(seed: int, **size: int) -> otg.TemporalGraph:
-    """Every event passes through an unlabelled node of its own, as items meet through users."""
-    graph = synthetic(seed, **size)
-    events, width = len(graph.time), graph.features.shape[1]
-    return otg.TemporalGraph.from_arrays(
-        np.append(graph.src, graph.dst),
-        np.tile(len(graph.labels) + np.arange(events), 2),
-        np.tile(graph.time, 2),
-        np.append(graph.labels, np.full(events, NO_LABEL)),
-        np.vstack([graph.features, np.zeros((events, width))]),
-    )
+class Study:
+    """One log. Years up to `first` count as one, and each later one is predicted as it ends."""
 
-
-FAMILIES: dict[str, Callable[..., otg.TemporalGraph]] = {
-    "5% cross-class": partial(synthetic, homophily=0.95),
-    "90% cross-class": partial(synthetic, homophily=0.1),
-    "30% labelled": partial(synthetic, labelled=0.3),
-    "30% late": partial(synthetic, late_share=0.3),
-    "timing class": partial(synthetic, timing_class=True),
-    "bipartite": bipartite,
-}
-
-
-def held_out(result: otg.Result, part: int) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities and true classes of the validation or test nodes."""
-    catalogue = result.checkpoint.catalogue
-    rows = catalogue.split[catalogue.split != TRAIN] == part
-    return result.hidden.probabilities[rows], catalogue.truth[catalogue.split == part]
-
-
-def overconfidence(result: otg.Result) -> np.ndarray:
-    """Each confidence bin's signed part of the expected calibration error, in percent."""
-    probabilities, truth = held_out(result, TEST)
-    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
-    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int)
-    return 100 * np.bincount(bins, confidence - right, CALIBRATION_BINS + 1) / len(truth)
-
-
-def novelty_auroc(graph: otg.TemporalGraph, config: otg.Config, new_only: bool) -> float:
-    """Before each task is learned, its events arrive without labels. Mean over those moments.
-
-    Test nodes of unlearned classes are ranked against the other test nodes: all of them, or
-    only those that arrive in the same period.
-    """
-    learner, history, memory, areas = make_learner(config), None, None, []
-    for index, (catalogue, period) in enumerate(arrivals(graph, schedule_for(graph, config))):
-        if history and memory:
-            size = len(period.label)
-            unlabelled = period._replace(
-                label=pad_rows(history.label, size, NO_LABEL),
-                val_label=pad_rows(history.val_label, size, NO_LABEL),
-                class_task=history.class_task,
-            )
-            task = open_task(index, history, unlabelled, config.neighbours)
-            nodes = np.flatnonzero(catalogue.split == TEST)
-            nodes = nodes[nodes >= len(history.label) * new_only]
-            scores = learner.score(learner.advance(memory, task), task.history, nodes)
-            doubt = -softmax(scores.logits, axis=1).max(axis=1)
-            unknown = doubt if scores.unknown is None else scores.unknown
-            new = catalogue.truth[nodes] >= len(history.class_task)
-            if new.any() and not new.all():
-                wins = mannwhitneyu(unknown[new], unknown[~new]).statistic
-                areas.append(100 * wins / (new.sum() * (~new).sum()))
-        task = open_task(index, history, period, config.neighbours)
-        history, memory = task.history, learner.learn(memory, task, print).memory
-    return float(np.mean(areas))
-
-
-@cache
-def measure(graph: Callable, method: str, seed: int, split: int, **settings: Any) -> np.ndarray:
-    """Class-incremental AP and AF, task-incremental AP, calibration error, and then its parts."""
-    config = otg.Config(method=method, seed=seed, split_seed=split, **settings)
-    result = otg.run(graph(seed), config)
-    headline, parts = result.class_incremental, overconfidence(result)
-    figures = headline.ap, headline.af, result.task_incremental.ap, np.abs(parts).sum()
-    return np.array([*figures, *parts], float)
-
-
-def pooled_error(runs: np.ndarray) -> str:
-    """Over all runs' test nodes together. In a few hundred nodes, chance alone adds points."""
-    return f"{np.abs(runs[:, 4:].mean(axis=0)).sum():.1f}"
-
-
-def accuracy(real: Graphs, seeds: range) -> None:
-    header("Graph", "Method", "AP", "AF", "Task-incremental AP", "ECE", "AP over splits")
-    for name, graph in real.items():
-        for method in ("ridge", PLUS):
-            runs = np.array([measure(graph, method, seed, 0) for seed in seeds])
-            splits = [measure(graph, method, seed, seed)[0] for seed in seeds]
-            row(name, method, *map(spread, runs.T[:4]), spread(splits))
-
-
-def families(real: Graphs, seeds: range) -> None:
-    header("Family", "ridge", PLUS, "ridge, demo size", f"{PLUS}, demo size", "ECE")
-    for name, graph in FAMILIES.items():
-        small = partial(graph, nodes=900, events=6000)
-        runs = [
-            np.array([measure(each, method, seed, seed) for seed in seeds])
-            for each in (graph, small)
-            for method in ("ridge", PLUS)
-        ]
-        row(name, *(spread(each[:, 0]) for each in runs), pooled_error(runs[1]))
-
-
-def unknown(real: Graphs, seeds: range) -> None:
-    header("Graph", "ridge, 1 − confidence", f"{PLUS}, unknown")
-    cases = [(name, graph, False) for name, graph in real.items()]
-    cases.append(("30% late, new nodes only", FAMILIES["30% late"], True))
-    for name, graph, new_only in cases:
-        areas = (
-            [novelty_auroc(graph(s), otg.Config(method=method, seed=s), new_only) for s in seeds]
-            for method in ("ridge", PLUS)
+    def __init__(self, folder: Path, first: int, last: int, options: argparse.Namespace) -> None:
+        log, items = (
+            pd.read_csv(next(folder.glob(f"{name}.csv*")), keep_default_na=False)
+            for name in ("events", "items")
         )
-        row(name, *map(spread, areas))
+        self.name, self.years, self.draws = folder.name, range(first + 1, last + 1), options.draws
+        self.log = log.assign(year=pd.to_datetime(log.time, unit="s").dt.year.clip(lower=first))
+        self.log = self.log[self.log.year <= last]
+        self.vectors = None
+        if options.encoder:
+            vectors = embedded(items.text, options.encoder, options.cache / f"{self.name}.npy")
+            self.vectors = pd.DataFrame(vectors, items.item.astype(str))
+        items = items.set_index("item").join(self.log.groupby("item").year.min(), how="inner")
+        self.items = items.set_axis(items.index.astype(str))
+        self.graph = cache(self._graph)
+
+    def _graph(self, year: int, encoded: bool) -> otg.TemporalGraph:
+        items = self.items[self.items.year <= year][["label", "text"]].reset_index()
+        more: dict[str, Any] = {}
+        if encoded and self.vectors is not None:
+            more["features"] = self.vectors.loc[items.item].add_prefix("x").reset_index()
+        with tempfile.TemporaryDirectory() as folder:
+            log = self.log[self.log.year <= year].drop(columns="year")
+            otg.build(log, items, Path(folder, "data"), **more)
+            return otg.load(Path(folder, "data"))
+
+    def given(self, share: float, draw: int) -> pd.Series:
+        return self.items.label[np.random.default_rng(draw).random(len(self.items)) < share]
+
+    def run(
+        self, given: pd.Series, year: int = 0, method: str = PLUS, encoded: bool = False
+    ) -> Any:
+        """One run on all years so far, which predicts just as a chain of updates would."""
+        return run_with(self.graph(year or self.years[-1], encoded), given, method)
+
+    def checked(self, result: otg.Result) -> pd.DataFrame:
+        table = result.predictions.query("split == 'unlabelled'").set_index("node")
+        table = table.join(self.items)
+        return table.assign(right=table.predicted == table.label)
+
+    def year_by_year(self, share: float, **how: Any) -> pd.DataFrame:
+        return pd.concat(
+            self.checked(self.run(self.given(share, draw), year, **how)).query("year == @year")
+            for draw in self.draws
+            for year in self.years
+        )
+
+    @cache  # noqa: B019
+    def inputs(self, year: int, users: bool) -> tuple[pd.DataFrame, sparse.csr_matrix]:
+        """What a user of scikit-learn would give a classifier."""
+        items, log = self.items[self.items.year <= year], self.log[self.log.year <= year]
+        blocks = [TfidfVectorizer(sublinear_tf=True).fit_transform(items.text)]
+        if users:
+            cells = items.index.get_indexer(log.item.astype(str)), pd.factorize(log.user)[0]
+            blocks.append(normalize(sparse.csr_matrix((np.ones(len(log)), cells))))
+        return items, sparse.hstack(blocks, "csr")
+
+    def logistic(self, share: float, users: bool) -> Iterator[np.ndarray]:
+        for draw in self.draws:
+            for year in self.years:
+                items, x = self.inputs(year, users)
+                known = items.index.isin(self.given(share, draw).index)
+                x, asked = x[:, np.unique(x[known].indices)], ~known & (items.year == year).values
+                model = classifier().fit(x[known], items.label[known])
+                yield model.predict(x[asked]) == items.label[asked].to_numpy()
 
 
-def without_validation(graph: Callable, seed: int) -> otg.TemporalGraph:
-    """The split that `seed` draws, with the validation nodes' labels taken away."""
-    whole = graph(seed)
-    split = draw_split(whole.node_ids, whole.labels, whole.split, seed)
-    labels = np.where(split == VAL, NO_LABEL, whole.labels)
-    return replace(whole, labels=labels, split=np.where(split == VAL, UNLABELLED, split))
+def classifier() -> LogisticRegression:
+    return LogisticRegression(C=10, max_iter=200)
 
 
-def ablation(real: Graphs, seeds: range) -> None:
-    graphs = real | {name: FAMILIES[name] for name in list(FAMILIES)[1:] if name != "30% late"}
-    experts = plus.Parts().experts
-    variants = {
-        f"without {name}": plus.Parts(experts=tuple(e for e in experts if e != name))
-        for name in experts
-    } | {
-        "without balance": plus.Parts(balance=1),
-        "without messages": plus.Parts(messages=False),
-        "without second neighbours": plus.Parts(second_neighbours=False),
-    }
+def embedded(texts: pd.Series, model: str, file: Path) -> np.ndarray:
+    if not file.exists():
+        from sentence_transformers import SentenceTransformer
 
-    def line(title: str, method: str, unvalidated: bool = False, **settings: Any) -> None:
-        cells = []
-        for graph in graphs.values():
-            source = partial(without_validation, graph) if unvalidated else graph
-            runs = np.array([measure(source, method, s, s, **settings) for s in seeds])
-            cells.append(
-                f"{runs[:, 0].mean():.1f} / {runs[:, 2].mean():.1f} / {pooled_error(runs)}"
-            )
-        row(title, *cells)
-
-    header("AP / task-incremental AP / ECE", *graphs)
-    line("whole", PLUS)
-    for title, parts in variants.items():
-        otg.register(title, replace(plus.METHOD, strategy=parts))
-        line(title, title)
-    line("without the buffer", PLUS, buffer_nodes=0)
-    line("without validation nodes", PLUS, unvalidated=True)
-    line("without either", PLUS, unvalidated=True, buffer_nodes=0)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(file, SentenceTransformer(model).encode(list(texts), normalize_embeddings=True))
+    return np.load(file)
 
 
-def network(real: Graphs, seeds: range) -> None:
-    """OTGNet's trained network as one more expert, weighted on the validation nodes."""
-    header("Graph", "otgnet", PLUS, "both", "Weight of otgnet")
-    for name, graph in real.items():
-        figures = []
-        for seed in seeds:
-            results = [
-                otg.run(graph(seed), otg.Config(method=method, seed=seed, split_seed=seed))
-                for method in ("otgnet", PLUS)
-            ]
-            val, test = (
-                np.log(np.stack([held_out(each, part)[0] for each in results], axis=-1) + 1e-9)
-                for part in (VAL, TEST)
-            )
-            val_truth, truth = (held_out(results[0], part)[1] for part in (VAL, TEST))
-            weights = fit_weights(val, val_truth, np.array([0.0, 1.0]), np.ones(len(val)))
-            class_task = results[0].checkpoint.catalogue.class_task
-            both = scoring.accuracy_row((test @ weights).argmax(axis=1), truth, class_task, 0)
-            alone = (each.class_incremental.ap for each in results)
-            figures.append([*alone, scoring.mean(both), weights[0]])
-        *aps, weight = np.array(figures, float).T
-        row(name, *map(spread, aps), f"{weight.mean():.2f}")
+def run_with(graph: otg.TemporalGraph, given: pd.Series, method: str = PLUS) -> otg.Result:
+    labels, names = pd.factorize(given.reindex(graph.node_ids), sort=True)
+    split = np.where(labels == NO_LABEL, UNLABELLED, UNASSIGNED).astype(np.int8)
+    graph = replace(graph, labels=labels.astype(np.int32), class_names=tuple(names), split=split)
+    return otg.run(replace(graph, class_task=None), otg.Config(method=method))
 
 
-def cost(real: Graphs, seeds: range) -> None:
-    """Warm runs, so that otgnet pays for no compilation."""
-    header("Graph", "otgnet, s", f"{PLUS}, s", "Ratio")
-    for name, graph in {"demo": otg.synthesize(), **{k: g(0) for k, g in real.items()}}.items():
-        works = {m: partial(otg.run, graph, otg.Config(method=m)) for m in ("otgnet", PLUS)}
-        theirs, ours = (timing.seconds for timing in side_by_side(works, repeats=1).values())
-        row(name, f"{theirs:.2f}", f"{ours:.2f}", f"{ours / theirs:.2f}")
+def with_error(table: pd.DataFrame) -> str:
+    """Accuracy, and the expected calibration error in brackets."""
+    gaps = (table.confidence - table.right).groupby(np.ceil(table.confidence * BINS)).sum()
+    return f"{100 * table.right.mean():.1f} ({100 * gaps.abs().sum() / len(table):.1f})"
 
 
-def spread(values: Iterable[float]) -> str:
-    array = np.fromiter(values, float)
-    return f"{array.mean():.1f} ± {array.std():.1f}"
+def accuracy(study: Study) -> Iterator[tuple[str, str]]:
+    for share in SHARES:
+        yield f"{share:.0%} labelled", with_error(study.year_by_year(share))
+        if study.vectors is not None:
+            yield f"{share:.0%}, encoder", with_error(study.year_by_year(share, encoded=True))
 
 
-def header(*titles: str) -> None:
-    print()
-    row(*titles)
-    print("|" + "---|" * len(titles))
+def scikit_learn(study: Study) -> Iterator[tuple[str, str]]:
+    for share in SHARES:
+        right = [np.concatenate(list(study.logistic(share, users))) for users in (False, True)]
+        yield f"{share:.0%} labelled", f"{100 * max(map(np.mean, right)):.1f}"
 
 
-def row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+def ablation(study: Study) -> Iterator[tuple[str, str]]:
+    yield "30%, without time", with_error(study.year_by_year(0.3, method="without time"))
+    for title in ABLATIONS:
+        yield f"5%, {title}", with_error(study.year_by_year(0.05, method=title))
 
 
-def loader(folder: Path) -> Callable[[int], otg.TemporalGraph]:
-    graph = otg.load(folder)
-    return lambda seed: graph
+def few_labels(study: Study) -> Iterator[tuple[str, str]]:
+    items = study.items[study.items.year <= study.years[0]]
+    for count in (2, 5):
+        draws = (items.sample(frac=1, random_state=draw).groupby("label") for draw in study.draws)
+        runs = (study.run(each.head(count).label, study.years[0]) for each in draws)
+        table = 100 * pd.concat(map(study.checked, runs))[["right", "confidence"]].mean()
+        yield f"{count} labels a class", f"{table.right:.0f} right, {table.confidence:.0f} sure"
 
 
-TABLES = {table.__name__: table for table in (accuracy, families, unknown, ablation, network, cost)}
+def missed_flips(graph: otg.TemporalGraph, given: pd.Series, x: Any, draw: int) -> list[float]:
+    """With 5% of the labels changed, the share that each ranking's top 5% leaves out."""
+    rng, (code, names) = np.random.default_rng(draw), pd.factorize(given, sort=True)
+    flipped = rng.random(len(given)) < 0.05
+    code = (code + flipped * rng.integers(1, len(names), len(given))) % len(names)
+    ours = otg.audit(run_with(graph, pd.Series(names[code], given.index))).node
+    folds = KFold(5, shuffle=True, random_state=draw)
+    fitted = cross_val_predict(classifier(), x, code, cv=folds, method="predict_proba")
+    theirs = given.index[np.argsort(fitted[np.arange(len(code)), code])]
+    wrong = given.index[flipped]
+    return [100 * (1 - wrong.isin(ranking[: len(wrong)]).mean()) for ranking in (ours, theirs)]
+
+
+def audit(study: Study) -> Iterator[tuple[str, str]]:
+    (items, x), missed = study.inputs(study.years[-1], users=True), []
+    for draw in study.draws:
+        given = study.given(0.3, draw)
+        rows = x[items.index.get_indexer(given.index)]
+        graph = study.graph(study.years[-1], False)
+        missed.append(missed_flips(graph, given, rows[:, np.unique(rows.indices)], draw))
+    yield "missed", "{:.0f}, logistic regression {:.0f}".format(*np.mean(missed, axis=0))
+
+
+def suggest(study: Study) -> Iterator[tuple[str, str]]:
+    gains = []
+    for draw in study.draws:
+        result = study.run(given := study.given(0.05, draw))
+        before = study.checked(result).right
+        picks = otg.suggest(result, PICKS).node, before.sample(PICKS, random_state=draw).index
+        after = (study.run(pd.concat([given, study.items.label[own]])) for own in picks)
+        table = pd.concat([before, *(study.checked(each).right for each in after)], axis=1).dropna()
+        gains.append(100 * (table.mean().to_numpy()[1:] - table.iloc[:, 0].mean()))
+    yield "points gained", "{:.1f}, at random {:.1f}".format(*np.mean(gains, axis=0))
+
+
+def new_classes(study: Study) -> Iterator[tuple[str, str]]:
+    figures = []
+    for draw in study.draws:
+        names = np.random.default_rng(draw).choice(np.unique(study.items.label), 3, replace=False)
+        given = study.given(0.3, draw)
+        result = study.run(given[~given.isin(names)], encoded=study.vectors is not None)
+        table, picks = study.checked(result), otg.suggest(result, PICKS).query("group != ''")
+        areas = [
+            roc_auc_score(table.label.isin(names), s) for s in (table.unknown, -table.confidence)
+        ]
+        index = adjusted_rand_score(table.label[picks.node], picks.group) if len(picks) else 0
+        figures.append([*areas, index])
+    yield "AUROC", "unknown {:.2f}, 1 − confidence {:.2f}".format(*np.mean(figures, axis=0))
+    yield "ARI of the groups", ", ".join(f"{each[2]:.2f}" for each in figures)
+
+
+TABLES = {
+    table.__name__: table
+    for table in (accuracy, scikit_learn, ablation, few_labels, audit, suggest, new_classes)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="*", type=Path, help="data folders")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--log", nargs=3, action="append", default=[], metavar="FOLDER|YEAR")
+    parser.add_argument("--graph", action="append", default=[], help="a data folder, to audit")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--encoder", help="a sentence-transformers model")
+    parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"), help="of one model")
     options = parser.parse_args(arguments)
-    real = {folder.resolve().name: loader(folder) for folder in options.data}
+    studies = [Study(Path(folder), int(a), int(b), options) for folder, a, b in options.log]
     for name in options.only:
-        TABLES[name](real, range(options.seeds))
+        for study in studies:
+            for cells in TABLES[name](study):
+                print("", name, study.name, *cells, "", sep=" | ", flush=True)
+    for folder in options.graph:
+        graph = otg.load(folder)
+        given = pd.Series(np.array(graph.class_names)[graph.labels], graph.node_ids)
+        missed = [missed_flips(graph, given, graph.features, draw) for draw in options.draws]
+        print(folder, "missed {:.0f}, logistic regression {:.0f}".format(*np.mean(missed, axis=0)))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import typer
 
-from otgnet_jax.cli import data_commands, protocol_commands, run_commands
+from otgnet_jax.cli import data_commands, label_commands, protocol_commands, run_commands
 from otgnet_jax.cli.exits import run_app
 from otgnet_jax.cli.options import with_groups
 
@@ -17,6 +17,9 @@ for command in (
     run_commands.run,
     run_commands.update,
     run_commands.predict,
+    label_commands.explain,
+    label_commands.audit,
+    label_commands.suggest,
     run_commands.methods,
     protocol_commands.inspect,
     data_commands.synth,

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 RunFolder = Annotated[Path, Argument(help="The folder of an earlier run or update.")]
 LaterData = Annotated[str, Argument(help="A data folder with the events since that run.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")]
+CsvFile = Annotated[Path, Option(help="The CSV file to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace that file.")]
 _NOT_CSV = (".parquet", ".tsv", ".json", ".jsonl", ".xlsx", ".xls", ".zip")
 
 
@@ -76,22 +78,16 @@ def update(
 def predict(
     run_folder: RunFolder,
     data: LaterData,
-    out: Annotated[Path, Option(help="The CSV file to write.")],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace that file.")] = False,
+    out: CsvFile,
+    overwrite: Overwrite = False,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
     """Classify every unlabelled node, after the events since a run. The run does not change."""
     from otgnet_jax.data.writing import write_table
     from otgnet_jax.runs.progress import skipped_note
-    from otgnet_jax.tables.files import COMPRESSED, check_unused
 
-    if out.is_dir():
-        raise otg.InputError(f"{out}: is a folder; give the name of a CSV file")
-    if out.suffix.lower() in (*_NOT_CSV, *COMPRESSED):
-        raise otg.InputError(f"{out}: predictions are written as plain CSV; end the name in .csv")
-    if not overwrite:
-        check_unused(out)
+    check_csv_name(out, overwrite)
     options.prepare(device, plugins)
     prediction = otg.predict(run_folder, data)
     write_table(out, dict(prediction.table.items()), overwrite=overwrite)
@@ -107,6 +103,17 @@ def methods(plugins: options.Plugins = None) -> None:
 
     for name, method in METHODS.items():
         print(f"{name:<21} {method.summary}")
+
+
+def check_csv_name(out: Path, overwrite: bool) -> None:
+    from otgnet_jax.tables.files import COMPRESSED, check_unused
+
+    if out.is_dir():
+        raise otg.InputError(f"{out}: is a folder; give the name of a CSV file")
+    if out.suffix.lower() in (*_NOT_CSV, *COMPRESSED):
+        raise otg.InputError(f"{out}: the table is written as plain CSV; end the name in .csv")
+    if not overwrite:
+        check_unused(out)
 
 
 def _resumable(arguments: list[str]) -> AbstractContextManager:

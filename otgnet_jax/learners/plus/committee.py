@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
     logits: np.ndarray  # [nodes, classes]
     baseline: np.ndarray  # [nodes, classes], from each node's own text and features alone
-    weights: list[np.ndarray]  # for each round, of the fit on all labels
+    weights: list[np.ndarray]  # per round, [fits, columns]: on all labels, then without each fold
 
 
 class Member:
@@ -79,7 +79,7 @@ class Committee:
             in_threads(Member.believe, members, weights[-1])
             weights.append(_weigh([member.columns for member in members[1:]], samples))
         logits = merged([member.columns for member in members], weights[-1])
-        return Verdict(logits, baseline, [each[0] for each in weights])
+        return Verdict(logits, baseline, list(map(np.stack, weights)))
 
 
 def in_threads(work: Callable, *arguments: Iterable) -> list[Any]:

@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
     pieces: sparse.csr_array | None = None  # [tokens, pieces]: tokens that share some are alike
 
     def to_pieces(self, values: np.ndarray) -> np.ndarray:
-        """Xᵀ values, for one row of values per node. X = weights · pieces is never formed."""
+        """Xᵀ values, for one row of values per node. X is weights · pieces."""
         sums = self.weights.T @ values
         return sums if self.pieces is None else self.pieces.T @ sums
 
@@ -35,6 +35,10 @@ class Tokens(NamedTuple):
     def kernel(self, values: np.ndarray) -> np.ndarray:
         """X Xᵀ values."""
         return self.weights @ self.to_tokens(self.to_pieces(values))
+
+    def matrix(self) -> sparse.csr_array:
+        """X itself, for a few rows."""
+        return self.weights if self.pieces is None else self.weights @ self.pieces
 
     def take(self, nodes: np.ndarray) -> "Tokens":
         return self._replace(weights=self.weights[nodes])
