@@ -23,6 +23,7 @@ th,td{padding:3px 10px;text-align:right;border-bottom:1px solid #e8ebef;overflow
 max-width:260px}
 th{position:sticky;top:0;background:#f1f5fa}
 th:first-child,td:first-child{text-align:left}
+.words{max-height:none}
 .words th,.words td{text-align:left;max-width:520px}
 .key{margin-right:12px;font-size:13px;display:inline-block}
 .key i{display:inline-block;width:10px;height:10px;margin-right:4px}

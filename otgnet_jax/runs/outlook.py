@@ -12,9 +12,9 @@ from otgnet_jax.learners.plus.sources import first_times
 from otgnet_jax.registry import make_learner
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.prediction import Prediction
-from otgnet_jax.tables.times import Times, spelt
 
 LATEST_SHARE = 0.2  # of a first run's nodes
+UNIX_SECONDS = 6e8, 4e9  # the years 1989 to 2096
 FEWEST_CHECKS = 100  # older labels fill up to this many
 
 
@@ -96,12 +96,18 @@ def about(checkpoint: Checkpoint, table: pd.DataFrame) -> dict[str, str]:
     times = facts.events.time if facts.touches is None else facts.touches.time
     since = table["first"][table.latest].min()
 
+    unix = (
+        not source["dated"] and len(times) > 0 and UNIX_SECONDS[0] < times.max() < UNIX_SECONDS[1]
+    )
+
     def date(time: Any) -> str:
-        [text] = spelt(Times(np.array([time]).astype(times.dtype), source["dated"]))
-        return text[:10] if source["dated"] else text
+        if source["dated"] or unix:
+            return str(np.datetime64(int(time), "s" if unix else "ns"))[:10]
+        return str(times.dtype.type(time))
 
     nodes, labels = len(catalogue.ids), (catalogue.truth != NO_LABEL).sum()
     span = f", from {date(times.min())} to {date(times.max())}" if len(times) else ""
+    span += " (reading the times as Unix seconds)" * bool(unix)
     return {
         "name": source.get("name") or "your data",
         "data": f"{nodes:,} nodes, {labels:,} of them labelled with {len(catalogue.class_task):,} "
