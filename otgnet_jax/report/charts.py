@@ -80,7 +80,7 @@ def line_chart(
     width: int = 330,
     span: float | None = None,
 ) -> str:
-    """`x` counts from 1, or else runs from 0 to `span`. Without `limits`, the vertical axis fits the data."""
+    """`x` counts from 1, or runs from 0 to `span`. Without `limits`, `y` sets its own axis."""
     lines = [Line(x[kept], y[kept], c) for x, y, c in lines if (kept := np.isfinite(y)).any()]
     if not lines:
         return "<p>No values.</p>"
