@@ -55,7 +55,6 @@ class Config:
     both_ends: bool = False
     filter_messages: bool = True
     gate_sees_own_label: bool = False
-    neighbour_votes: bool = True
 
     # Bottleneck
     beta: float = 0.3
@@ -68,7 +67,7 @@ class Config:
     radius_percentile: float = 10.0
     rho: float = 0.1
     influence_target: str = "val"
-    correct_bias: bool = True
+    calibrate: bool = True
     buffer_nodes: int | None = None  # None: as many as `triads` of both kinds hold
 
     # Comparison methods
@@ -212,8 +211,7 @@ _PAPERS_FORM: dict[str, Any] = {
     "score_every_end": True,
     "replay_batch": 0,
     "gate_sees_own_label": True,
-    "neighbour_votes": False,
-    "correct_bias": False,
+    "calibrate": False,
 }
 _PAPER: dict[str, Any] = _PAPERS_FORM | {
     "width": 100,

@@ -75,7 +75,7 @@ _READERS: dict[type, str] = {
     NetworkLearner: "epochs patience batch_size learning_rate halve_rate_every weight_decay "
     "average_weights width neighbours",
     TemporalLearner: "score_every_end replay_batch bfloat16 dropout feature_noise",
-    Ungated: "time_width head_width state_dropout both_ends neighbour_votes",
+    Ungated: "time_width head_width state_dropout both_ends",
     OTGNet: "filter_messages gate_sees_own_label beta bottleneck_rate",
     SameClassOnly: "gate_sees_own_label",
     GBK: "gate_weight",
@@ -84,7 +84,7 @@ _READERS: dict[type, str] = {
     TREND: "layers",
     GAT: "dropout",
     GraphSAGE: "feature_noise",
-    TriadReplay: "candidates gamma radius_percentile rho influence_target correct_bias",
+    TriadReplay: "candidates gamma radius_percentile rho influence_target calibrate",
     EWC: "ewc_weight",
     DERPP: "derpp_alpha derpp_beta",
     ExperienceReplay: "er_selection er_radius",

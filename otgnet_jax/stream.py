@@ -36,9 +36,7 @@ def start(model: Backbone, task: Task, previous: Snapshot | None = None) -> Grap
     history = task.history
     if len(history.class_task) > model.classes:
         raise ValueError(f"The task has {len(history.class_task)} classes; raise `classes`.")
-    nodes = Nodes.of(
-        history, _states(model, previous), np.arange(len(history.label)), model.vote_width
-    )
+    nodes = Nodes.of(history, _states(model, previous), np.arange(len(history.label)))
     edges = history.edge_features if _reach(model, task).edges else None
     return jax.device_put(GraphState(nodes, padded_class_task(history, model.classes), edges))
 

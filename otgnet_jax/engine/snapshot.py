@@ -65,7 +65,7 @@ class Snapshot(NamedTuple):
             queries = queries.renumbered(np.indices(mentions.shape)[1])
             queries = queries._replace(other=queries.centre)
             yield Readouts(
-                Nodes.of(history, self.state, mentions, self.network.vote_width),
+                Nodes.of(history, self.state, mentions),
                 queries.map_edges(history.edge_features.__getitem__),
                 pad_rows(labels[own].astype(np.int32), EXAMPLES, fill=-1),
             )

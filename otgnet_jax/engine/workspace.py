@@ -145,7 +145,7 @@ def prepare(
         return Replay(jax.tree.map(lambda x: pad_rows(x, slots), both), np.array(shape[0], "i4"))
 
     padded = pad_rows(members, shapes.table)
-    table = Nodes.of(history, models[0].state, padded, network.vote_width)
+    table = Nodes.of(history, models[0].state, padded)
     states = [table.state, *(states_of(model.state, padded) for model in models[1:])]
     edges = pad_rows(history.edge_features, shapes.edges) if reach.edges else None
     graph = GraphState(table._replace(state=seeds.stack(states)), models[0].class_task, edges)

@@ -20,20 +20,14 @@ class Nodes(NamedTuple):
     label: Int[Values, "*nodes"]  # the class of a training node, else -1
     guess: Int[Values, "*nodes"]  # the pseudo-label, else -1
     degree: Int[Values, "*nodes"]  # training events so far
-    votes: Float[Values, "*nodes classes"]  # events with training nodes of each class
 
     @classmethod
-    def of(
-        cls, history: History, state: np.ndarray, nodes: np.ndarray, classes: int = 0
-    ) -> "Nodes":
-        """`votes` has room for `classes`, which is 0 for a network that reads none."""
+    def of(cls, history: History, state: np.ndarray, nodes: np.ndarray) -> "Nodes":
         features = history.features[nodes]
         if not features.shape[-1]:  # a layer needs an input, so every node gets the same one
             features = np.ones((*nodes.shape, 1), np.float32)
-        votes = np.zeros((*nodes.shape, classes), np.float32)
-        votes[..., : len(history.class_task)] = history.label_counts[nodes, :classes]
         label, guess, degree = (x[nodes] for x in (history.label, history.guess, history.degree))
-        return cls(states_of(state, nodes), features, label, guess, degree, votes)
+        return cls(states_of(state, nodes), features, label, guess, degree)
 
 
 class GraphState(NamedTuple):

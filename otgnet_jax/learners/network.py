@@ -10,6 +10,7 @@ from otgnet_jax.engine.stopwatch import Stopwatch
 from otgnet_jax.errors import InputError
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.padding import room
+from otgnet_jax.methods.calibration import calibrated
 from otgnet_jax.methods.learner import Learned, Learner, Logits, Memory, Method, grow_like
 from otgnet_jax.methods.strategy import Strategy
 
@@ -43,7 +44,9 @@ class NetworkLearner(Learner):
         kept = self.strategy.init(blank, classes)
         if not memory:
             return blank, kept
-        return grow_like((blank, kept), (memory["params"], kept | memory["strategy"]))
+        stored = {name: memory["strategy"].get(name, kept[name]) for name in kept}
+        params, grown = grow_like((blank, kept), (memory["params"], stored))
+        return params, memory["strategy"] | grown
 
     def finished(
         self, model: Any, kept: Memory, task: Task, key: PRNGKeyArray, **own: Any
@@ -56,8 +59,10 @@ class NetworkLearner(Learner):
 
     def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Logits:
         output = self.snapshot(memory, history).read(nodes, training=False)
-        logits = self.strategy.logits(memory["strategy"], output)
-        return Logits(logits[:, : len(history.class_task)], output.embedding)
+        logits = self.strategy.logits(memory["strategy"], output)[:, : len(history.class_task)]
+        if fitted := memory["strategy"].get("calibration"):
+            logits = calibrated(logits, fitted, history, nodes)
+        return Logits(logits, output.embedding)
 
 
 def only_params(network: Any, variables: Any) -> PyTree:

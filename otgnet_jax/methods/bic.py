@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import Task
-from otgnet_jax.methods import bias, buffer
+from otgnet_jax.methods import buffer, calibration
 from otgnet_jax.methods.buffer import Buffer
 from otgnet_jax.methods.distillation import Distilling
 from otgnet_jax.methods.learner import Learned, Memory
@@ -22,7 +22,7 @@ SHRINKAGE = 0.05  # towards (α, β) = (1, 0)
 @dataclass(frozen=True)
 class BiC(Distilling):
     def init(self, params: Any, classes: int) -> Memory:
-        return super().init(params, classes) | bias.no_correction(classes)
+        return super().init(params, classes) | calibration.no_correction(classes)
 
     def mix(self, old_classes: int, classes: int) -> tuple[float, float]:
         # With no new class, the paper's weight would leave nothing to the period's labels.
@@ -30,7 +30,7 @@ class BiC(Distilling):
         return 1 - rho, rho
 
     def corrected(self, logits: Any, memory: Memory) -> Any:
-        return bias.corrected(logits, memory)
+        return calibration.corrected(logits, memory)
 
     def logits(self, memory: Memory, output: Output) -> np.ndarray:
         return self.corrected(output.logits, memory)
@@ -77,10 +77,9 @@ class BiC(Distilling):
 def fit_correction(logits: np.ndarray, label: np.ndarray, new: np.ndarray) -> tuple[float, float]:
     """The α and β on the `new` columns that minimise the cross-entropy, classes weighing alike."""
     weight = 1 / np.bincount(label)[label] / len(np.unique(label))
-    stretch, shift = (
-        bias.fit_correction(logits, label, new[None], weight, SHRINKAGE).ravel().tolist()
-    )
-    return 1 + stretch, shift
+    inputs = logits, label, weight, np.zeros((*logits.shape, 0))
+    found = calibration.fit_correction(*inputs, new[None], new[None], SHRINKAGE)
+    return 1 + float(found["stretch"][new][0]), float(found["shift"][new][0])
 
 
 def _tenth(count: Any) -> Any:

@@ -13,14 +13,10 @@ from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.engine.workspace import GROUP
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.neighbours import NOBODY
-from otgnet_jax.methods import bias, buffer
+from otgnet_jax.methods import buffer, calibration
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE, Buffer
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
-from otgnet_jax.models.backbone import Output
-
-BIAS_PULL = 1.0  # against the summed loss of the validation nodes, so few of them correct little
-MOST_BIAS_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class TriadReplay(Strategy):
         return self.config.rho
 
     def init(self, params: Any, classes: int) -> Memory:
-        return {"buffer": buffer.empty()} | bias.no_correction(classes)
+        return {"buffer": buffer.empty()}
 
     def plan(self, memory: Memory, task: Task) -> Plan:
         stored = buffer.without_contradicted(memory["buffer"], task.history.label)
@@ -66,24 +62,11 @@ class TriadReplay(Strategy):
         )
         return self.class_loss(step) @ targets["weight"] + link @ targets["link_weight"][::GROUP]
 
-    def logits(self, memory: Memory, output: Output) -> np.ndarray:
-        return bias.corrected(output.logits, memory)
-
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
         stored = buffer.without_contradicted(memory["buffer"], task.history.label)
         stored, notes = self.refilled(stored, model, task, key)
-        return Learned({"buffer": stored} | self.correction(model, key), notes)
-
-    def correction(self, model: Snapshot, key: PRNGKeyArray) -> Memory:
-        """Fitted on validation nodes: the stored ones are known by heart, and show no bias."""
-        labels, class_task = model.history.val_label, model.class_task
-        nodes = host_rng(key).permutation(np.flatnonzero(labels >= 0))[:MOST_BIAS_NODES]
-        if not (self.config.correct_bias and len(nodes)):
-            return bias.no_correction(len(class_task))
-        logits = model.read(nodes, training=False).logits
-        tasks = np.unique(class_task[labels[nodes]])[:, None] == class_task
-        found = bias.fit_correction(logits, labels[nodes], tasks, np.ones(len(nodes)), BIAS_PULL)
-        return dict(zip(("stretch", "shift"), (found @ tasks).astype(np.float32), strict=True))
+        fitted = calibration.calibrate(model, host_rng(key)) if self.config.calibrate else {}
+        return Learned({"buffer": stored, "calibration": fitted}, notes)
 
     def refilled(
         self, stored: Buffer, model: Snapshot, task: Task, key: PRNGKeyArray

@@ -59,8 +59,6 @@ class Backbone(nn.Module):
         codes = self.encode(self.project(features), nodes)
         embedding, state = self.propagate(codes, queries, key)
         logits = self.classify(embedding, rows(features, queries.centre), key)
-        if self.vote_width:
-            logits += self.count_votes(rows(nodes.votes, queries.centre))
 
         terms = {}
         if key is not None:
@@ -76,11 +74,6 @@ class Backbone(nn.Module):
 
     @property
     def state_width(self) -> int:
-        return 0
-
-    @property
-    def vote_width(self) -> int:
-        """`classes` if the backbone has `count_votes`, which adds to each query's logits."""
         return 0
 
     def project(self, features: Float[Array, "nodes features"]) -> Array:

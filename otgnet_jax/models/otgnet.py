@@ -19,7 +19,6 @@ from otgnet_jax.models.layers import class_layer, dropout, joined
 from otgnet_jax.models.speed import rows, uniform
 
 BOTTLENECK_ROWS = 128  # sampled from each batch's distinct nodes
-VOTE_GAIN = 20.0  # Adam moves a weight by its rate at most, and these two must travel far
 DROPOUT_SALT, SAMPLE_SALT, STATE_SALT = range(3)
 
 
@@ -29,20 +28,6 @@ class Embedded(NamedTuple):
     as_centre: Int[Values, " nodes"]  # the class that the gate sees of the node being embedded
     as_neighbour: Int[Values, " nodes"]  # and of a node that it meets
     z: Float[Array, "nodes width"] | None = None
-
-
-class Votes(nn.Module):
-    """Logits from the labels that a node's events have met, of which its guess is the commonest.
-
-    All classes share the weights, so no class can be forgotten here.
-    """
-
-    @nn.compact
-    def __call__(self, votes: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
-        of_share, of_count = VOTE_GAIN * self.param(
-            "weights", nn.initializers.zeros, 2, jnp.float32
-        )
-        return of_share * votes / (votes.sum(-1, keepdims=True) + 1) + of_count * jnp.log1p(votes)
 
 
 class Ungated(Backbone):
@@ -58,10 +43,6 @@ class Ungated(Backbone):
     def state_width(self) -> int:
         return self.config.width
 
-    @property
-    def vote_width(self) -> int:
-        return self.classes * self.config.neighbour_votes
-
     def setup(self) -> None:
         config = self.config
         self.embed_features = nn.Dense(config.width)
@@ -72,7 +53,6 @@ class Ungated(Backbone):
         self.head_state = nn.Dense(config.head_width)
         self.head_features = nn.Dense(config.head_width, use_bias=False)
         self.head = class_layer(self.classes)
-        self.count_votes = Votes()
 
     def project(self, features: Array) -> Array:
         return self.embed_features(features)

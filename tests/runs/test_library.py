@@ -57,8 +57,8 @@ def test_a_plug_in_declares_settings_and_reads_true_values(own_table, tmp_path):
 
 def test_stored_settings_open_after_a_setting_is_removed_or_added():
     stored = otg.Config(width=7).to_dict() | {"detect_share": 0.8}
-    del stored["neighbour_votes"]
-    assert otg.Config.from_dict(stored) == otg.Config(width=7, neighbour_votes=False)
+    del stored["calibrate"]
+    assert otg.Config.from_dict(stored) == otg.Config(width=7, calibrate=False)
 
 
 def test_a_backbone_with_batch_norm_is_told_why_not(own_table):
