@@ -86,9 +86,11 @@ def respelt(names: Iterable[str], stored: Iterable[str]) -> tuple[str, str] | No
 
 def in_another_unit(times: np.ndarray, stored: np.ndarray) -> np.ndarray:
     """Which numbers cannot be on the stored ones' clock, as with milliseconds after seconds."""
+    stored = stored[stored > 0]  # exports write 0 or -1 for an unknown time, in any unit
     if not len(stored) or stored.min() < UNIX_LIKE:
         return np.zeros(len(times), bool)
-    return (times > UNIT_STEP * float(stored.max())) | (times < stored.min() / UNIT_STEP)
+    too_small = (times > 0) & (times < stored.min() / UNIT_STEP)
+    return too_small | (times > UNIT_STEP * float(stored.max()))
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:

@@ -56,6 +56,7 @@ def test_embeddings_go_to_their_items(name, save):
         ({"features": LISTS.assign(embedding=[[1], [1], [1, 2], [1]])}, "row 2: .* 2 numbers"),
         ({"features": LISTS.assign(embedding=[[1], [1], [None], [1]])}, "row 2 .* not a finite"),
         ({"features": ITEMS[["item"]]}, "needs rows with numbers"),
+        ({"features": WIDE.assign(Label=1)}, "column label, which cannot be a feature"),
         ({"features": "plain.npy"}, "has no ids"),
         ({"features": "absent.npz"}, "needs two arrays"),
         ({"feature_columns": "Label"}, "its own feature"),

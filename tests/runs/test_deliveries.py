@@ -206,7 +206,9 @@ def test_guests_link_nothing(guest):
 def test_a_unit_of_time_that_changes_between_months_is_refused(first, later):
     log, items = shop(np.random.default_rng(0))
     months = [log.assign(time=(log.time + 1_700_000_000) * unit) for unit in (first, later)]
+    months[0].loc[0, "time"] = 0  # unknown
     otg.build(months[0], items, "1")
+    otg.build(months[0], items, "again", previous="1")
     with pytest.raises(otg.InputError, match=r"events, row 0: time .* another unit"):
         otg.build(months[1], items, "2", previous="1")
     otg.build(months[1], items, "alone")

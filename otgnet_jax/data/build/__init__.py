@@ -106,7 +106,7 @@ def build(
         refuse_no_rows(log.rows)
     else:
         refuse_other_clock(log, past, inherited.dated)
-    embeddings = None if features is None else read_embeddings(features, item_column)
+    embeddings = None if features is None else read_embeddings(features, item_column, label_column)
     coder = choose_encoder(given.texts is not None, layout, glove, text_width, encoder, progress)
     layout = choose_layout(layout, coder, embeddings, columns, given)
     content = Content(layout, coder, embeddings, given)

@@ -14,7 +14,7 @@ from otgnet_jax.data.nodes import FeatureRows
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.columns import find, matches, to_numpy
 from otgnet_jax.tables.numbers import read_numbers
-from otgnet_jax.tables.table import Table
+from otgnet_jax.tables.table import Table, column_key
 
 
 class Embeddings(NamedTuple):
@@ -23,7 +23,7 @@ class Embeddings(NamedTuple):
     values: np.ndarray  # float32 [ids, width]
 
 
-def read_embeddings(given: Any, key: str) -> Embeddings:
+def read_embeddings(given: Any, key: str, label: str) -> Embeddings:
     """A table with the ids and either columns of numbers or one of lists, or an .npz file."""
     suffix = Path(given).suffix.lower() if isinstance(given, str | PathLike) else ""
     if suffix == ".npy":
@@ -33,6 +33,8 @@ def read_embeddings(given: Any, key: str) -> Embeddings:
     else:
         names = list(read_any("features", given, [key]).unused)
         table = read_any("features", given, [key, *names])
+        if column_key(label) in map(column_key, names):
+            raise InputError(f"{table.source}: has the column {label}, which cannot be a feature.")
         if not (names and len(table)):
             raise InputError(f"{table.source}: needs rows with numbers beside the column {key}.")
         values = np.hstack([_vectors(table, name) for name in names])
