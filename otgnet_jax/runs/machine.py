@@ -12,6 +12,7 @@ import psutil
 from jax.experimental import multihost_utils
 
 from otgnet_jax.config import Config
+from otgnet_jax.data.build.text import hashed_width
 from otgnet_jax.data.graph import TemporalGraph
 from otgnet_jax.engine.seeds import default_device
 from otgnet_jax.errors import InputError
@@ -80,6 +81,9 @@ def estimate(graph: TemporalGraph, schedule: Schedule, config: Config, seeds: in
     host = _BASE_BYTES + nodes * per_node + 60 * events + 4 * 3 * edge_features
     learner, read = make_learner(config), settings_read(config.method)
     if not isinstance(learner, NetworkLearner):  # closed form: propagated features, Gram matrices
+        if learner.reads_text and graph.texts is not None:
+            features -= hashed_width(graph.feature_recipe)
+        host += 120 * nodes * len(graph.class_names) * learner.cross_validates  # tables per fold
         columns = min(3 * features, 3072) + config.ridge_features * ("ridge_features" in read)
         return Footprint(host + 4 * 3 * nodes * features + 8 * 4 * columns**2, 0)
     if not isinstance(learner, TemporalLearner):  # a static graph, with the seeds in turn

@@ -69,5 +69,13 @@ def test_the_refusal_knows_the_method_and_slurms_limit(monkeypatch):
             check(method, **settings)
 
 
+def test_the_estimate_for_plus_grows_with_the_classes():
+    nodes = range(4000)
+    graph = otg.TemporalGraph.from_arrays(nodes, nodes, nodes, labels=nodes)
+    configs = [otg.Config(method=method) for method in ("otgnet-plus", "ridge")]
+    plus, ridge = (machine.estimate(graph, schedule_for(graph, c), c, 1).total for c in configs)
+    assert plus > 2 * ridge
+
+
 def test_a_host_that_ends_early_waits_for_the_others():
     assert run_workers("tests.runs.late_worker", 2) == [[0, 2], [1]]
