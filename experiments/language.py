@@ -26,7 +26,7 @@ from otgnet_jax.cli.exits import run_app
 from otgnet_jax.errors import InputError
 
 MODEL, LENGTH, OUTPUTS = "distilbert/distilgpt2", 32, 10
-_PROMPT, _BATCH, _CURVATURE_TEXTS = 8, 20, 250
+_PROMPT, _BATCH, _CURVATURE_TEXTS = 8, 20, 128
 
 Tokens = tuple[np.ndarray, np.ndarray]
 
@@ -46,13 +46,14 @@ def main(
     """Find which training texts shaped ten outputs of distilgpt2."""
     started, rng = time.perf_counter(), np.random.default_rng(0)
     lines = texts.read_text("utf-8-sig").splitlines() if texts else reference_sentences()
-    lines = list(dict.fromkeys(line for line in lines if len(line.split()) >= _PROMPT))
+    lines = list(dict.fromkeys(line for line in lines if line.strip()))
     if len(lines) < count:
-        raise InputError(f"{texts} has {len(lines)} texts of {_PROMPT} words or more, not {count}")
+        raise InputError(f"{texts or 'The reference'} has {len(lines)} texts. Lower --count.")
     lines = [lines[index] for index in rng.permutation(len(lines))[:count]]
     network, params, tokenizer = gpt2.load(MODEL, lora_rank=8 * lora)
     encode = functools.partial(tokenise, tokenizer)
-    outputs = tokenizer.decode_batch(_continued(network, params, encode(lines[:OUTPUTS])[0]))
+    prompts = [" ".join(lines[index : index + _PROMPT]) for index in range(OUTPUTS)]
+    outputs = tokenizer.decode_batch(_continued(network, params, encode(prompts)[0]))
     lines[:OUTPUTS] = (_near_copy(text, rng) for text in outputs)
 
     train, select = encode(lines), is_adapter if lora else is_in_block
@@ -86,7 +87,7 @@ def is_in_block(path: str) -> bool:
 def reference_sentences() -> list[str]:
     sentences = re.split(r"(?<=[.!?]) ", " ".join(" ".join(topics.values()).split()))
     return [
-        x for x in dict.fromkeys(sentences) if re.fullmatch(r"[A-Z][\w ,;:'’\"“”()-]{40,}\.", x)
+        x for x in dict.fromkeys(sentences) if re.fullmatch(r"[A-Z][\w ,;:'’\"“”()-]{30,}\.", x)
     ]
 
 

@@ -34,9 +34,8 @@ from otgnet_jax.influence.solvers import Aids, solve_system, spectrum_for
 from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
 from otgnet_jax.influence.thinning import thinned
 
-# Both were chosen by how well scores predict retraining, on the benchmarks' validation images.
+# Chosen by how well scores predict retraining, on the benchmarks' validation images.
 _RANKING_DAMPING = 1.5  # times the curvature's trace over the number of examples
-_REFINED_DAMPING = 14.0  # times the factors' own
 # Parameters times examples:
 _BUSY_PRODUCT = 2**25
 _LONG_PRODUCT = 2**33  # from here, a solve shows its progress
@@ -155,7 +154,7 @@ class Curvature:
     def factor_damping(self) -> Array:
         if self.settings.damping is not None:
             return jnp.asarray(self.settings.damping, tree.dtype(self.model.free))
-        return self.factors.damping * _REFINED_DAMPING if self.refine else self.factors.damping
+        return self.factors.refined_damping if self.refine else self.factors.damping
 
     @property
     def solve_bytes(self) -> int:

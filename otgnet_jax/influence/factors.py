@@ -34,6 +34,7 @@ class Factors:
 
     Attributes:
         damping: the damping that ranks well with these factors, and the default.
+        refined_damping: the same for `refine=True`.
         empirical: True if the loss has no outputs to be found, so that the factors stand for the
             empirical Fisher and not for the Gauss-Newton matrix.
     """
@@ -41,6 +42,7 @@ class Factors:
     bases: list[Bases]
     eigenvalues: list[Matrix]
     damping: Array
+    refined_damping: Array
     fingerprint: Array
     blocks: tuple[Block, ...] = dataclasses.field(metadata={"static": True})
     parameters: tuple[tuple[str, Shape], ...] = dataclasses.field(metadata={"static": True})
@@ -103,7 +105,7 @@ class Factors:
                 static = blocks, _tuples(about["parameters"]), about["empirical"]
                 blank: Any = 0
                 outline = jax.tree.structure(
-                    cls(bases, [blank] * len(blocks), blank, blank, *static)
+                    cls(bases, [blank] * len(blocks), blank, blank, blank, *static)
                 )
                 return outline.unflatten(
                     jax.device_put(file[f"arr_{i}"]) for i in range(outline.num_leaves)

@@ -25,6 +25,9 @@ from otgnet_jax.influence.splitting import split_loss
 from otgnet_jax.influence.terms import Outer
 
 _POSITIONS = 2**20  # about as many as are sent back through the network, where rows are few
+# Chosen by how well scores predict retraining, on the benchmarks' validation images.
+_MOST_DAMPING = 4.0  # times the mean eigenvalue
+_REFINED_DAMPING = 14.0
 _SHORT_FIT = 2**30  # parameters times examples
 _FORMED_VALUES = 2**21  # of gradients that are formed at once; they stay in the cache
 
@@ -35,6 +38,7 @@ class Survey:
 
     blocks: tuple[Block, ...]
     outputs: int
+    predictions: int  # of one example: 1 for a class, and the tokens for a text
     positions: int
     empirical: bool
     penalised: bool
@@ -86,20 +90,25 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
     start = [zeros(block.shape) for block in blocks], zeros(())
     squares, weight = summed("eigenvalues", _add_squares, start, bases)
     penalty = _penalty(first, model, bases, blocks=blocks) if survey.penalised else None
-    values, damping = _finish(squares, weight, penalty, examples.real_count)
+    values, dampings = _finish(
+        squares, weight, penalty, examples.real_count * float(survey.predictions)
+    )
     marks = fingerprint(model.free)
-    return Factors(bases, values, damping, marks, blocks, describe(model), survey.empirical)
+    return Factors(bases, values, *dampings, marks, blocks, describe(model), survey.empirical)
 
 
 @from_shapes
 def _survey(model: Objective, batch: PyTree) -> Survey:
     parts = split_loss(model, batch)
-    outputs = sum(x.size for x in jax.tree.leaves(jax.eval_shape(parts.outputs, model.free)))
+    leaves = jax.tree.leaves(jax.eval_shape(parts.outputs, model.free))
+    outputs, predictions = sum(x.size for x in leaves), max(math.prod(x.shape[:-1]) for x in leaves)
     draw = Draw(jnp.int32(0), None if outputs <= FEW_OUTPUTS else jax.random.key(0))
     terms = Recording(model, batch, draw).terms
     positions = [x.right.shape[1] for own in terms for x in own if isinstance(x, Outer)]
     blocks = find_blocks(terms, model.free)
-    return Survey(blocks, outputs, max(positions, default=1), parts.empirical, parts.penalised)
+    return Survey(
+        blocks, outputs, predictions, max(positions, default=1), parts.empirical, parts.penalised
+    )
 
 
 def _accumulate(
@@ -207,11 +216,13 @@ def _penalty(chunk: Chunk, model: Objective, bases: list[Bases], *, blocks: tupl
 
 
 @compiled(brief=True, donate_argnums=0)
-def _finish(squares: list, weight: Array, penalty: list | None, count: Array) -> tuple[list, Array]:
-    """The eigenvalues, and the damping that leaves as many directions as there are examples.
+def _finish(
+    squares: list, weight: Array, penalty: list | None, count: Array
+) -> tuple[list, tuple[Array, Array]]:
+    """The eigenvalues, and the damping that leaves as many directions as there are predictions.
 
-    A direction with the eigenvalue e counts as e / (e + damping). With more of them, each example
-    has directions to itself, and the scores say little about retraining.
+    A direction with the eigenvalue e counts as e / (e + damping). With more of them, each
+    prediction has directions to itself, and the scores say little about retraining.
     """
     fitted = tree.scale(1 / weight, squares)
     values = fitted if penalty is None else tree.add(fitted, penalty)
@@ -224,4 +235,7 @@ def _finish(squares: list, weight: Array, penalty: list | None, count: Array) ->
     top = jnp.where(stiffness.max() == 0, 1, stiffness.max())
     options = top * jnp.logspace(-7, 0, 141, dtype=sample.dtype)
     directions = (counts * sample / (stiffness + options[:, None])).sum(axis=1)
-    return values, options[jnp.minimum((directions > count).sum(), 140)]
+    damping = options[jnp.minimum((directions > count).sum(), 140)]
+    # With far more parameters than predictions, that alone would leave plain gradient products.
+    most = jnp.maximum(_MOST_DAMPING * tree.sum(values) / float(tree.size(values)), options[0])
+    return values, (jnp.minimum(damping, most), _REFINED_DAMPING * damping)
