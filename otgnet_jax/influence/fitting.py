@@ -25,6 +25,7 @@ from otgnet_jax.influence.splitting import split_loss
 from otgnet_jax.influence.terms import Outer
 
 _POSITIONS = 2**20  # about as many as are sent back through the network, where rows are few
+_TRAFFIC = 2**32  # and the bytes of their activations, which count frozen layers too
 # Chosen by how well scores predict retraining, on the benchmarks' validation images.
 _MOST_DAMPING = 4.0  # times the mean eigenvalue
 _REFINED_DAMPING = 14.0
@@ -57,7 +58,9 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
     side_values = sum(math.prod(shape) for pair in sides for shape in pair if shape)
     require_memory("EK-FAC's factors", (2 * side_values + 3 * size) * dtype.itemsize)
     if draws is None:
-        affordable = min(_POSITIONS // (count * survey.positions), 2**26 // size)
+        traffic = count * max(row_bytes(model, first.data), 1)
+        positions = count * survey.positions
+        affordable = min(_POSITIONS // positions, _TRAFFIC // traffic, 2**26 // size)
         draws = min(max(affordable, 1), FEW_OUTPUTS)
     exact = survey.outputs <= min(draws, FEW_OUTPUTS)
     static = {"blocks": blocks, "draws": survey.outputs if exact else draws, "exact": exact}
