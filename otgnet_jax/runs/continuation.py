@@ -100,7 +100,7 @@ def _with_nodes(old: Facts, graph: TemporalGraph, rows: np.ndarray) -> tuple[Fac
         given = graph.features[:, old.dropped_width :]
         filled = given.any(axis=1)
         # Zeros stand in for rows that are left out, unless the delivery restates known ones.
-        if graph.build is None and (filled & features.any(axis=1)[rows]).any():
+        if graph.build is None and features[rows[filled]].any():
             filled |= True if graph.listed is None else graph.listed
         edited = changes.overwrite(features, rows[filled], given[filled], blank=np.nan)
     texts = old.texts
