@@ -106,7 +106,7 @@ def fine_tuned(
     flat, optimizer = traverse_util.flatten_dict(params, sep="/"), optax.adam(rate)
 
     @functools.partial(jax.jit, donate_argnums=1)
-    def step(trained: dict, state: PyTree, flat: dict, batch: Tokens) -> tuple:
+    def step(trained: dict, state: PyTree, flat: dict, batch: PyTree) -> tuple:
         def loss(trained: dict) -> Array:
             return network.loss(traverse_util.unflatten_dict(flat | trained, "/"), batch).mean()
 

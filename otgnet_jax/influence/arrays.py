@@ -12,7 +12,8 @@ from jaxtyping import Array, PyTree
 
 from otgnet_jax.influence import trees
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def path_name(path: tuple) -> str:
@@ -78,7 +79,7 @@ def _changed_by(narrow: np.dtype, array: np.ndarray) -> bool:
     return bool((blurred | (size > float(limits.max))).any())
 
 
-def automatic(mesh: Mesh) -> Mesh:
+def automatic(mesh: Any) -> Mesh:
     """The same devices, with sharding left to the compiler and so out of the arrays' types."""
     return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
 

@@ -60,7 +60,7 @@ class Gradient(NamedTuple):
 
     left: Any  # [stack, positions, rows], or [1, positions]
     right: Any  # [stack, positions, columns]
-    rest: Any  # [stack, rows, columns]
+    rest: Any = None  # [stack, rows, columns]
 
     @property
     def is_lookup(self) -> bool:
@@ -161,7 +161,8 @@ def _aligned(term: Outer, view: View, shape: Shape) -> Outer | None:
 def block_gradient(block: Block, terms: list[list[Term]], like: Vector) -> tuple[list, Any]:
     """The values that the block's gradient needs, and the function that makes it from them."""
     dtype, stack = like[0].dtype, block.shape[0]
-    products, rests = [], {block.weight: [], block.bias: []}
+    products: list[Any] = []
+    rests: dict[Any, list[Term]] = {block.weight: [], block.bias: []}
     for term in terms[block.weight]:
         form = isinstance(term, Outer) and _aligned(term, block.view, block.weight_shape)
         (products if form else rests[block.weight]).append(form or term)
@@ -186,13 +187,13 @@ def block_gradient(block: Block, terms: list[list[Term]], like: Vector) -> tuple
             return left
         return jnp.concatenate([left, jnp.full((stack, left.shape[1], 1), one, dtype)], axis=2)
 
-    def whole(index: Any, arrays: Sequence) -> Array | None:
+    def whole(index: Any, arrays: Sequence) -> Any:
         if index is None:
             return None
         total = jnp.zeros_like(like[index])
         for term, array in zip(rests[index], arrays, strict=True):
             if isinstance(term, Outer):
-                array = Gradient(*array, None).formed(term.shape)
+                array = Gradient(*array).formed(term.shape)
             total += unviewed(array, term.view, total.shape).astype(dtype)
         return total
 

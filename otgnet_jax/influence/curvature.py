@@ -306,7 +306,8 @@ def inverse_hvp(
 @on_any_mesh
 def fit_factors(loss: Loss, params: PyTree, data: PyTree | Batches, **options: Any) -> Factors:
     """EK-FAC's factors, to be saved or used many times. For `options`, see `Curvature`."""
-    return Curvature(loss, params, data, **{"solver": "ekfac"} | options).factors
+    options.setdefault("solver", "ekfac")
+    return Curvature(loss, params, data, **options).factors
 
 
 @on_devices("kind")

@@ -104,7 +104,7 @@ class Factors:
                 bases: Any = [tuple(0 if side else None for side in x.rotated) for x in blocks]
                 static = blocks, _tuples(about["parameters"]), about["empirical"]
                 blank: Any = 0
-                outline = jax.tree.structure(
+                outline: Any = jax.tree.structure(
                     cls(bases, [blank] * len(blocks), blank, blank, blank, *static)
                 )
                 return outline.unflatten(

@@ -89,15 +89,17 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
         for index, cost in enumerate(costs):
             matrices[index] = wait(_eigenvectors(matrices[index]))
             bar.update(cost)
-    bases = structure.unflatten(matrices)
+    bases = jax.tree.unflatten(structure, matrices)
     start = [zeros(block.shape) for block in blocks], zeros(())
     squares, weight = summed("eigenvalues", _add_squares, start, bases)
     penalty = _penalty(first, model, bases, blocks=blocks) if survey.penalised else None
-    values, dampings = _finish(
+    values, (damping, refining) = _finish(
         squares, weight, penalty, examples.real_count * float(survey.predictions)
     )
     marks = fingerprint(model.free)
-    return Factors(bases, values, *dampings, marks, blocks, describe(model), survey.empirical)
+    return Factors(
+        bases, values, damping, refining, marks, blocks, describe(model), survey.empirical
+    )
 
 
 @from_shapes
@@ -187,7 +189,7 @@ def _add_squares(
             left, right, _ = gradients.squared()
             sides = left, right * weights[:, None, None, None]
             as_positions = (x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:]) for x in sides)
-            return Gradient(*as_positions, None).formed(block.shape)
+            return Gradient(*as_positions).formed(block.shape)
 
         def add(total: Matrix, group: tuple[Gradient, Array]) -> tuple[Matrix, None]:
             formed = jax.vmap(lambda x: x.formed(block.shape))(group[0])

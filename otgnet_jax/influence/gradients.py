@@ -65,7 +65,7 @@ def _from_pattern(bend: Callable, outputs: PyTree, draw: Draw) -> PyTree:
     assert draw.key is not None
     leaves, structure = jax.tree.flatten(outputs)
 
-    def noise(key: Array, like: Array) -> tuple[Array, Array]:
+    def noise(key: Array, like: Array) -> tuple[Array, ...]:
         # Signs for rows times signs for columns are uncorrelated too, and far fewer to draw.
         rows, columns = math.prod(like.shape[:-1]), math.prod(like.shape[-1:])
         numbers = jax.random.uniform(key, (2 * rows + 2 * columns,), like.dtype, -1, 1)
@@ -89,8 +89,8 @@ def _from_pattern(bend: Callable, outputs: PyTree, draw: Draw) -> PyTree:
         )
 
     probes, signs = zip(*map(noise, jax.random.split(draw.key, len(leaves)), leaves), strict=True)
-    products = jax.tree.leaves(bend(structure.unflatten(probes)))
-    return structure.unflatten(map(sample, leaves, probes, products, signs))
+    products = jax.tree.leaves(bend(jax.tree.unflatten(structure, probes)))
+    return jax.tree.unflatten(structure, map(sample, leaves, probes, products, signs))
 
 
 class Recording:

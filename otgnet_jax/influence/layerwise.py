@@ -59,7 +59,7 @@ def _upright(term: Term, size: int) -> Term:
 
 def _dots(term: Term, arrays: PyTree, stack: Array) -> Float[Array, "rows directions"]:
     if isinstance(term, Outer):
-        gradients = Gradient(*(x.astype(stack.dtype) if x.ndim == 4 else x for x in arrays), None)
+        gradients = Gradient(*(x.astype(stack.dtype) if x.ndim == 4 else x for x in arrays))
         if term.is_thin:
             # One direction at a time, so that nothing large is held or transposed.
             dots = jax.vmap(Gradient.thin_dot, (0, None))

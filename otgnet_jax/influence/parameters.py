@@ -71,7 +71,9 @@ def take_apart(params: PyTree, select: Select) -> tuple[Vector, list[Array], Slo
     for index, (_, variable, leaf) in enumerate(leaves):
         tied.setdefault(index if variable is None else (id(variable), id(leaf)), []).append(index)
 
-    free, frozen, paths = [], [], []
+    free: list[Any] = []
+    frozen: list[Any] = []
+    paths = []
     sources: list[Any] = [None] * len(leaves)
     for indices in tied.values():
         names, leaf = tuple(path_name(leaves[i][0]) for i in indices), leaves[indices[0]][2]
@@ -110,7 +112,8 @@ def _leaves(params: PyTree) -> Iterator[tuple[tuple, Any, Any]]:
 def _wanted(params: PyTree, select: Select, leaves: list[tuple]) -> list[bool]:
     if isinstance(select, type):
         return [isinstance(variable, select) for _, variable, _ in leaves]
-    if select is not None and jax.tree.structure(select) == jax.tree.structure(params):
+    structure: Any = jax.tree.structure(params)
+    if select is not None and structure == jax.tree.structure(select):
         flags = jax.tree.leaves(select)  # a module of booleans is callable too
         if not callable(flags[0]):
             return flags

@@ -51,8 +51,8 @@ def record(function: Callable, *arguments: PyTree) -> tuple[PyTree, PyTree]:
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
     inputs, outputs = opened(jaxpr)
     return (
-        jax.tree.structure(arguments).unflatten(inputs),
-        jax.tree.structure(result).unflatten(outputs),
+        jax.tree.unflatten(jax.tree.structure(arguments), inputs),
+        jax.tree.unflatten(jax.tree.structure(result), outputs),
     )
 
 

@@ -208,14 +208,14 @@ def _solve_each(
     model: Objective,
     examples: Examples,
     use: Callable[[PyTree, PyTree], PyTree],
-) -> tuple[PyTree, np.ndarray, tuple[Array, ...]]:
+) -> tuple[PyTree, np.ndarray, tuple[Any, ...]]:
     """use(gradients, their solutions) for all `examples`, a block at a time, with one damping."""
     most, room = _MAX_BLOCK_SIZE, _BLOCK_BYTES
     if curvature.is_direct:  # larger blocks, since each costs a backward pass over all examples
         most = min(batch_limit(model, gradients.row_bytes(model, examples.first.data)), 256)
         room = _DIRECT_BLOCK_BYTES
     size = min(room // max(curvature.solve_bytes, 16 * curvature.examples.count), most)
-    damping = np.zeros((), tree.dtype(model.free))
+    damping: Any = np.zeros((), tree.dtype(model.free))
     if curvature.uses_factors:
         _ = curvature.factors  # fitted now, so that they do not count in the estimate of time
     while True:
@@ -244,7 +244,7 @@ def _solve_each(
 def _was_raised(solution: Solution, damping: Any) -> bool:
     if trees.is_traced(solution):
         return False
-    return float(solution.damping) > float(damping) and np.asarray(solution.converged).all()
+    return float(solution.damping) > float(damping) and bool(np.all(solution.converged))
 
 
 def _blocks(examples: Examples, size: int) -> Iterator[tuple[PyTree, Array, np.ndarray]]:

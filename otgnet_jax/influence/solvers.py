@@ -132,7 +132,9 @@ def _automatic_damping(
     width = jnp.where(width == 0, 1, width)  # a loss that is linear in the parameters
     floor = width / (condition - 1)
     if settings.max_condition is None:
-        floor = jnp.maximum(floor, jnp.where(spectrum.low < 0, *ranking[::-1]) * spectrum.mean)
+        share = jnp.where(spectrum.low < 0, ranking[1], ranking[0])
+        mean: Any = spectrum.mean
+        floor = jnp.maximum(floor, share * mean)
     return jnp.maximum(floor - spectrum.low, 0).astype(dtype), floor.astype(dtype)
 
 

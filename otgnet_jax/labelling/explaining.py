@@ -124,8 +124,8 @@ def _reliance(committee: Committee, fit: Labels, row: np.ndarray, trust: pd.Seri
         alike = shown.weights @ tokens.to_tokens(tokens.take(row).to_pieces(np.ones((1, 1), "f")))
         total += trust[kind] * solve_dual(shown, alike, PENALTIES[kind])[:, 0]
     if committee.kernel is not None:
-        shown = np.isin(committee.known.nodes, fit.nodes)
-        total += trust["features"] * committee.kernel.reliance(row)[shown]
+        fitted = np.isin(committee.known.nodes, fit.nodes)
+        total += trust["features"] * committee.kernel.reliance(row)[fitted]
     return total
 
 

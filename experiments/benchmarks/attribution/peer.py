@@ -81,8 +81,12 @@ class _ChannelsLast(nn.Module):
 
 def _layer(kernel: Any, bias: Any) -> nn.Module:
     kernel, bias = torch.tensor(np.asarray(kernel)), torch.tensor(np.asarray(bias))
+    layer: nn.Module
     if kernel.ndim == 4:
-        layer, kernel = nn.Conv2d(*kernel.shape[2:], 3, 2, 1), kernel.permute(3, 2, 0, 1)
+        layer, kernel = (
+            nn.Conv2d(kernel.shape[2], kernel.shape[3], 3, 2, 1),
+            kernel.permute(3, 2, 0, 1),
+        )
     else:
         layer, kernel = nn.Linear(*kernel.shape), kernel.T
     layer.load_state_dict({"weight": kernel, "bias": bias})
@@ -91,7 +95,7 @@ def _layer(kernel: Any, bias: Any) -> nn.Module:
 
 def classifier(params: PyTree, train: tuple, batch_size: int = 250) -> Kronfluence:
     """One of the networks in `images`."""
-    made = [_layer(**weights) for _, weights in sorted(params["params"].items())]
+    made: list[Any] = [_layer(**weights) for _, weights in sorted(params["params"].items())]
     convolutions = [layer for layer in made if isinstance(layer, nn.Conv2d)]
     dense = sorted(made[len(convolutions) :], key=lambda layer: -layer.weight.shape[1])
     layers = [part for layer in convolutions + dense for part in (layer, nn.ReLU())]

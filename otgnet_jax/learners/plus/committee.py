@@ -50,7 +50,8 @@ class Committee:
 
     @cached_property
     def kernel(self) -> KernelRidge | None:
-        return self.sources.features and KernelRidge(self.sources.features, self.known)
+        features = self.sources.features
+        return KernelRidge(features, self.known) if features else None
 
     def members(self, fits: Sequence[Labels]) -> list[Member]:
         nodes = len(self.sources.order)
