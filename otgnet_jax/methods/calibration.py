@@ -35,7 +35,11 @@ def calibrate(model: Snapshot, rng: np.random.Generator) -> Memory:
     logits = model.read(nodes, training=False).logits[:, : len(class_task)]
     tasks = scipy.sparse.csr_array(np.unique(class_task)[:, None] == class_task)
     shifted = scipy.sparse.vstack([tasks, scipy.sparse.eye_array(len(class_task))], "csr")
-    fitted = logits, history.val_label[nodes], np.ones(len(nodes)), votes(history, nodes)
+    label = history.val_label[nodes]
+    # In a benchmark every task counts alike, as in AP; in one's own data, every node does.
+    group = class_task[label] * history.facts.names_tasks
+    weight = 1 / np.bincount(group)[group]
+    fitted = logits, label, weight / weight.mean(), votes(history, nodes)
     return fit_correction(*fitted, tasks, shifted, PULL)
 
 
