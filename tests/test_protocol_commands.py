@@ -11,7 +11,7 @@ from otgnet_jax import registry
 from otgnet_jax.cli import app
 from otgnet_jax.data.folder import save
 from otgnet_jax.data.graph import TEST
-from otgnet_jax.methods.learner import Learned, Learner, Method, Scores
+from otgnet_jax.methods.learner import Learned, Learner, Logits, Method
 from otgnet_jax.runs.catalogue import schedule_for
 
 
@@ -28,7 +28,7 @@ class Counting(Learner):
         return Learned({}, {})
 
     def score(self, memory, history, nodes):
-        return Scores(history.label_counts[nodes].astype(np.float32), history.features[nodes])
+        return Logits(history.label_counts[nodes].astype(np.float32), history.features[nodes])
 
 
 def count_from_files(folder):

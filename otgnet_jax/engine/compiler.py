@@ -17,6 +17,7 @@ _CPU = {
     "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
     "xla_cpu_prefer_vector_width": 512,
 }
+_CPU_BRIEF = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class Compiled:
@@ -54,13 +55,17 @@ def compiled(
 
 
 def options_for(platform: str, brief: bool = False) -> dict[str, Any]:
-    """XLA's options change between releases, so one that it refuses is left out."""
+    """XLA's options change between releases, so one that it refuses is left out.
+
+    So is one that the user has set in XLA_FLAGS.
+    """
     wanted: dict[str, Any] = {}
     if platform == "cpu":
-        wanted = _CPU | ({"xla_backend_optimization_level": 0} if brief else {})
-    elif platform == "gpu" and DETERMINISTIC_GPU not in os.environ.get("XLA_FLAGS", ""):
+        wanted = _CPU | (_CPU_BRIEF if brief else {})
+    elif platform == "gpu":
         wanted = {DETERMINISTIC_GPU: True}  # otherwise scattered sums are added in any order
-    return {name: value for name, value in wanted.items() if _accepted(name, value)}
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: x for name, x in wanted.items() if name not in flags and _accepted(name, x)}
 
 
 @cache

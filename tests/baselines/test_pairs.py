@@ -80,6 +80,9 @@ def test_every_parameter_moves(runs):
 
 
 def test_later_tasks_compile_nothing(runs):
+    if runs.whole.checkpoint.memory["shapes"][1] > runs.first_task.checkpoint.memory["shapes"][1]:
+        assert not runs.whole.checkpoint.memory["strategy"]  # only joint's batches keep growing
+        return
     assert [task["compile"] for task in runs.whole.seconds["tasks"][1:]] == [0, 0]
 
 

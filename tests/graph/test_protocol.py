@@ -3,7 +3,7 @@ import pytest
 
 import otgnet_jax as otg
 from otgnet_jax.data.graph import TEST, TRAIN, UNASSIGNED, VAL
-from otgnet_jax.graph.batches import READOUT_NODES, readout_batches, training_batches
+from otgnet_jax.graph.batches import Layout, training_layout, unstacked
 from otgnet_jax.graph.protocol import draw_split
 from otgnet_jax.graph.queries import Reach, readouts
 from otgnet_jax.runs.catalogue import schedule_for
@@ -117,22 +117,20 @@ def test_only_fresh_nodes_add_loss_and_each_adds_some():
     first = small.task_of([(0, 1, 1)], [0, 0])
     events = [(0, 2, 2), (2, 4, 3), (3, 5, 4)]  # node 3 has an event with a test node only
     task = small.task_of(events, [0, 0, 1, 1, -1, -1], before=first, held_out=[5])
-    batch = training_batches(task, task.fresh, 10, Reach()).at(0)
+    batch = unstacked(training_layout(task, task.fresh, 10, Reach(), True).stacked(8, 8))[0]
     assert batch.nodes[batch.queries.centre[batch.queries.scored]].tolist() == [2, 2, 3]
     assert 5 not in batch.nodes
 
 
-def test_readouts_keep_their_order_and_their_triads_whole():
+def test_readouts_keep_their_order():
     graph = otg.synthesize(nodes=3000, events=20000, tasks=1)
     history = next(small.tasks(graph, otg.Config(neighbours=5))).history
     nodes = np.random.default_rng(0).integers(0, len(history.label), 1000)
     queries = readouts(history.latest, nodes, history.time_unit, Reach())
-    batches, batch = readout_batches(queries, "test")
-    stack = batches.stack
+    layout = Layout.in_order(queries, 192)
+    stack = layout.stacked(*layout.most())
     centres = np.take_along_axis(stack.nodes, stack.queries.centre, axis=1)
     assert centres[stack.queries.scored].tolist() == nodes.tolist()
-    assert stack.nodes.shape[1] == READOUT_NODES
-    assert not (np.bincount(batch)[:-1] % 3).any()
 
 
 def test_ap_and_af():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from otgnet_jax.engine.workspace import deal_replay
 from otgnet_jax.methods import buffer
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE
 from otgnet_jax.methods.strategy import Step
@@ -85,3 +86,17 @@ def test_influence_equals_a_dense_solve():
     assert np.linalg.eigvalsh(damped).min() > 0
     assert notes["residual"] <= SOLVE["tol"]
     assert np.linalg.norm(scores - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_the_parts_of_the_buffer_keep_each_triad_whole():
+    task = small.task_of([(0, 1, 1)], [0] * 50)
+    model, nodes = (
+        small.untrained(task, small.CONFIG.with_settings(replay_batch=9))[1],
+        np.arange(50),
+    )
+    layout, rows = deal_replay(model, task, nodes, nodes, np.random.default_rng(0))
+    assert sorted(rows) == list(nodes) and layout.most()[0] == 9
+    slot = np.arange(50) - np.searchsorted(layout.batch, layout.batch)
+    assert (slot % 3 == rows % 3).all() and len(
+        set(zip(layout.batch, rows // 3, strict=True))
+    ) == 17

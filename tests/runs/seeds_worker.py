@@ -7,7 +7,7 @@ from tests.processes import join
 _, _, (out,) = join()
 
 import otgnet_jax as otg  # noqa: E402
-from otgnet_jax.methods import steps  # noqa: E402
+from otgnet_jax.engine import steps  # noqa: E402
 from tests import small  # noqa: E402
 
 devices, advance = set(), steps.advance

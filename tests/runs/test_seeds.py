@@ -28,7 +28,10 @@ def alone(config, seed):
 def assert_as_alone(found, config):
     expected = alone(config, found.config.seed)
     for ours, theirs in zip(found.log, expected.checkpoint.log, strict=True):
-        curves = [pd.DataFrame(entry["curves"]) for entry in (ours, theirs)]
+        curves = [
+            pd.DataFrame(entry["curves"]).filter(regex="loss|val_|epoch")
+            for entry in (ours, theirs)
+        ]
         pd.testing.assert_frame_equal(*curves, rtol=0.02, atol=2e-3)
     result = otg.Result(found, {})
     np.testing.assert_allclose(

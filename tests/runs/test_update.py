@@ -9,8 +9,7 @@ import pytest
 import otgnet_jax as otg
 from otgnet_jax.engine import workspace
 from otgnet_jax.graph.history import open_task
-from otgnet_jax.graph.queries import Reach
-from otgnet_jax.methods.strategy import Plan
+from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import checkpoint
 from otgnet_jax.runs.continuation import continue_with
 from tests import small
@@ -105,9 +104,10 @@ def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypat
     events = [(last.catalogue.ids[0], "new", last.history.facts.events.time[-1] + 1)]
     period = continue_with(last, partial(events, [("new", "class_0")]), learning=True).period
     task = open_task(2, last.history, period, 3)
-    work = workspace.plan_work(task, Plan(task.fresh), 100, Reach())
+    learner = make_learner(last.config)
+    space = learner.prepare([learner.start(None, task, print)], task, workspace.Shapes())
     # The event's two ends and two validation nodes, each with three neighbours.
-    assert len(workspace.nodes_read([work], len(period.label))) <= (2 + 2) * (1 + 3)
+    assert len(space.members) <= (2 + 2) * (1 + 3)
 
 
 @pytest.mark.parametrize(
