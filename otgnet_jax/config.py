@@ -35,8 +35,8 @@ class Config:
     epochs: int = 24
     patience: int = 8
     batch_size: int = 600
-    score_every_end: bool = False
-    replay_batch: int = 96
+    score_every_end: bool | None = None  # None: the method's own
+    replay_batch: int | None = None  # None: the method's own
     learning_rate: float | None = None  # None: the method's own
     halve_rate_every: int = 100
     weight_decay: float = 0.3

@@ -71,6 +71,7 @@ METHODS: dict[str, Method] = {
     ),
 }
 BUILT_IN = frozenset(METHODS)
+REPLAY_BATCH = 96
 _READERS: dict[type, str] = {
     NetworkLearner: "epochs patience batch_size learning_rate halve_rate_every weight_decay "
     "average_weights width neighbours",
@@ -132,8 +133,14 @@ def settings_read(name: str) -> frozenset[str]:
 
 
 def with_method_defaults(config: Config) -> Config:
-    rate = find_method(config.method).learning_rate
-    return config.with_settings(learning_rate=config.learning_rate or rate)
+    # The two shortcuts were measured on the built-in methods, so a plug-in has to ask for them.
+    quick = config.method in BUILT_IN
+    own = {
+        "learning_rate": find_method(config.method).learning_rate,
+        "score_every_end": not quick,
+        "replay_batch": REPLAY_BATCH * quick,
+    }
+    return config.with_settings(**{k: v for k, v in own.items() if getattr(config, k) is None})
 
 
 def make_learner(config: Config) -> Learner:

@@ -43,7 +43,7 @@ def start(model: Backbone, task: Task, previous: Snapshot | None = None) -> Grap
 
 def batches(model: Backbone, task: Task) -> list[Batch]:
     """One epoch's training events in time order, in batches of one shape."""
-    size, every_end = model.config.batch_size, model.config.score_every_end
+    size, every_end = model.config.batch_size, bool(model.config.score_every_end)
     return _padded(training_layout(task, task.fresh, size, _reach(model, task), every_end))
 
 

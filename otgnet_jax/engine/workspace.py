@@ -75,7 +75,7 @@ def deal_replay(
     model: Snapshot, task: Task, nodes: np.ndarray, targets: PyTree, rng: np.random.Generator
 ) -> Replayed:
     """Parts of at most `replay_batch` rows, each a random share of all classes."""
-    groups, most = -(-len(nodes) // GROUP), -(-model.network.config.replay_batch // GROUP)
+    groups, most = -(-len(nodes) // GROUP), -(-(model.network.config.replay_batch or 0) // GROUP)
     parts = max(-(-groups // most), 1) if most else 1
     part = np.repeat(rng.permutation(groups) % parts, GROUP)[: len(nodes)]
     order = np.argsort(part, kind="stable")

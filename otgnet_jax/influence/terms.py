@@ -167,9 +167,7 @@ def _origin(value: Value, kept: Sequence[int] | None = None) -> Any:
     kept = wide if kept is None else [axis for axis in kept if axis in wide]
     if value.maker and value.made_by == "transpose":
         order = value.maker.params["permutation"]
-        # Attention's heads lie apart from their width until this transpose joins them.
-        if (inner := _origin(value.maker.inputs[0], [order[axis] for axis in kept])) is not None:
-            return inner
+        return _origin(value.maker.inputs[0], [order[axis] for axis in kept])
     if kept == wide:
         while value.maker and _keeps_order(value):
             value = value.maker.inputs[0]

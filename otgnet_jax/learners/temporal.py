@@ -70,7 +70,7 @@ class TemporalLearner(NetworkLearner):
     def batches(self, start: Start, task: Task) -> tuple[Layout, np.ndarray]:
         """One epoch's batches, and the nodes that decide when to stop."""
         config, reach = self.config, reach_of(start.model.network)
-        settings = config.batch_size, reach, config.score_every_end
+        settings = config.batch_size, reach, bool(config.score_every_end)
         return training_layout(task, start.plan.trained, *settings), task.validation
 
     def prepare(self, starts: Sequence[Start], task: Task, shapes: Shapes) -> Workspace:

@@ -32,6 +32,7 @@ PAIRS = {
 }
 SMALL = {"width": 8, "head_width": 8, "neighbours": 2, "time_width": 2, "dropout": 0.1}
 SHORT = {"epochs": 8, "batch_size": 32, "learning_rate": 0.02, "triads": 2}
+SHORT |= {"score_every_end": False, "replay_batch": 96}
 
 
 class Runs(NamedTuple):

@@ -74,7 +74,9 @@ def tied_transformer():
 
     graph, state = nnx.split(nnx.eval_shape(lambda: Network(nnx.Rngs(0))))
     network = nnx.merge(graph, jax.tree.map(lambda x: jnp.asarray(normal(*x.shape)), state))
-    return loss, network, TOKENS, ["norm/scale/value"]
+    # The gradient of these two biases is summed in another layout than their weights' side.
+    apart = [f"attention/{name}/bias/value" for name in ("key", "query")]
+    return loss, network, TOKENS, [*apart, "norm/scale/value"]
 
 
 def plain_functions():
