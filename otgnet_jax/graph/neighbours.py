@@ -65,9 +65,9 @@ class NeighbourIndex:
         self._starts = np.append(0, np.bincount(ends.src, minlength=len(stored.nodes)).cumsum())
         # The extra entry gives empty slots something to read.
         self._entries = Latest(
-            np.append(ends.dst[order], NOBODY).astype(np.int32),
-            np.append(ends.time[order], 0).astype(np.result_type(ends.time, stored.times)),
-            np.append(numbers[order // 2], 0).astype(np.int32),
+            np.pad(ends.dst[order], (0, 1), constant_values=NOBODY).astype(np.int32),
+            np.pad(ends.time[order], (0, 1)).astype(np.result_type(ends.time, stored.times)),
+            np.pad(numbers[order // 2], (0, 1)).astype(np.int32),
         )
         # Periods cut by class, and events delivered late, reach back before stored events.
         self._overlaps = bool(
