@@ -28,11 +28,13 @@ class NetworkLearner(Learner):
     def reads_edges(self) -> bool:
         return self.method.backbone.reads_edges
 
-    def network(self, history: History, classes: int = 0) -> Any:
+    def class_room(self, memory: Memory | None, history: History) -> int:
+        """Never less than the memory's: format 1 reserved room by another rule."""
+        needed = LEAST_CLASSES * room(-(-len(history.class_task) // LEAST_CLASSES), 1, 2)
+        return max(needed, stored_room(memory)) if memory else needed
+
+    def network(self, history: History, classes: int) -> Any:
         backbone = self.method.backbone
-        classes = classes or LEAST_CLASSES * room(
-            -(-len(history.class_task) // LEAST_CLASSES), 1, 2
-        )
         edges = {"edge_width": history.edge_features.shape[1]} if self.reads_edges else {}
         return backbone(self.config.for_part(backbone), classes, **edges)
 
@@ -63,6 +65,11 @@ class NetworkLearner(Learner):
         if fitted := memory["strategy"].get("calibration"):
             logits = calibrated(logits, fitted, history, nodes)
         return Logits(logits, output.embedding)
+
+
+def stored_room(memory: Memory) -> int:
+    """A static network of format 1 stored no `classes`."""
+    return int(memory["classes"]) if "classes" in memory else len(memory["params"]["head"]["bias"])
 
 
 def only_params(network: Any, variables: Any) -> PyTree:

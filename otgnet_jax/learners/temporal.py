@@ -17,7 +17,7 @@ from otgnet_jax.engine.workspace import Shapes, Workspace
 from otgnet_jax.graph.batches import Layout, training_layout
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.padding import pad_rows
-from otgnet_jax.learners.network import NetworkLearner, only_params
+from otgnet_jax.learners.network import NetworkLearner, only_params, stored_room
 from otgnet_jax.methods.learner import Learned, Memory, Recorder, Turn, host_rng
 from otgnet_jax.methods.strategy import Plan
 from otgnet_jax.models.backbone import Backbone, reach_of
@@ -54,7 +54,8 @@ class TemporalLearner(NetworkLearner):
         return learned
 
     def start(self, memory: Memory | None, task: Task, record: Recorder) -> Start:
-        (init_key, train_key, _), network = self.keys(task), self.network(task.history)
+        init_key, train_key, _ = self.keys(task)
+        network = self.network(task.history, self.class_room(memory, task.history))
         state = memory["state"] if memory else np.zeros((0, network.state_width), np.float32)
         model = Snapshot(network, None, state, task.history)
         row = jax.tree.map(lambda column: column[0], next(model.examples(task.fresh[:1])))
@@ -107,7 +108,7 @@ class TemporalLearner(NetworkLearner):
         return memory | {"state": after_period(model, task, _shapes(memory)).state}
 
     def snapshot(self, memory: Memory, history: History) -> Snapshot:
-        network = self.network(history, int(memory["classes"]))
+        network = self.network(history, stored_room(memory))
         return Snapshot(network, memory["params"], memory["state"], history)
 
 

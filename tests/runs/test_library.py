@@ -121,3 +121,12 @@ def test_the_cache_drops_its_least_used_entries_and_no_other_file(tmp_path, monk
         "jit_c-1-cache",
         "notes.txt",
     ]
+
+
+def test_a_stored_network_with_more_room_for_classes_goes_on():
+    first, second, _ = small.tasks(small.graph())
+    learner = registry.make_learner(small.CONFIG.with_settings(method="tgat", epochs=1))
+    memory = learner.learn(None, first, lambda _: None).memory
+    head = {name: x[..., [*range(24), *[23] * 8]] for name, x in memory["params"]["head"].items()}
+    memory |= {"params": memory["params"] | {"head": head}, "classes": 32}
+    assert learner.learn(memory, second, lambda _: None).memory["classes"] == 32

@@ -11,7 +11,7 @@ from otgnet_jax.engine.fitting import Entrant, Rates, Trainee, fit
 from otgnet_jax.engine.static_snapshot import StaticSnapshot
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.static import adjacency, no_edges, with_period
-from otgnet_jax.learners.network import NetworkLearner, only_params
+from otgnet_jax.learners.network import NetworkLearner, only_params, stored_room
 from otgnet_jax.learners.static import steps
 from otgnet_jax.methods.learner import Learned, Memory, Recorder, host_rng
 from otgnet_jax.methods.strategy import Plan
@@ -25,7 +25,7 @@ class StaticLearner(NetworkLearner):
     def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         init_key, train_key, select_key = self.keys(task)
         history, edges = task.history, with_period(memory["edges"] if memory else no_edges(), task)
-        network = self.network(history)
+        network = self.network(history, self.class_room(memory, history))
         blank = initial_params(network, max(history.features.shape[1], 1), init_key)
         params, kept = self.restored(memory, blank, network.classes)
         model = StaticSnapshot(
@@ -59,7 +59,7 @@ class StaticLearner(NetworkLearner):
 
     def snapshot(self, memory: Memory, history: History) -> StaticSnapshot:
         graph = adjacency(memory["edges"]["all"], len(history.label))
-        network = self.network(history, classes=len(memory["params"]["head"]["bias"]))
+        network = self.network(history, stored_room(memory))
         return StaticSnapshot(network, memory["params"], history, graph)
 
 
