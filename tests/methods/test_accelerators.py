@@ -4,6 +4,7 @@ import jax
 import pytest
 
 import otgnet_jax as otg
+from otgnet_jax import xla
 from otgnet_jax.engine import compiler
 from tests import small
 
@@ -44,14 +45,13 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch):
 
 def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    options = compiler.options_for("gpu", brief=False)
+    options = xla.options_for("gpu", xla.BRIEF)
     assert options == {"xla_gpu_deterministic_ops": True}
     assert jax.jit(abs, compiler_options=options)(-1) == 1  # XLA refuses names it does not know
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
-    assert compiler.options_for("gpu", brief=False) == {}
+    assert xla.options_for("gpu", xla.BRIEF) == {}
 
 
-def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
-    wanted = compiler.options_for("cpu")
-    monkeypatch.setitem(compiler._CPU, "xla_cpu_of_another_release", 1)
-    assert wanted and compiler.options_for("cpu") == wanted
+def test_an_option_that_xla_lacks_is_left_out():
+    wanted = xla.options_for("cpu", {})
+    assert wanted and xla.options_for("cpu", {"xla_cpu_of_another_release": 1}) == wanted
