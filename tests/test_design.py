@@ -23,7 +23,7 @@ def test_imports_run_down():
     for path, tree in TREES.items():
         own, used = path.with_suffix("").parts[0], set(imports(tree))
         if own in LIBRARIES:
-            assert used <= LIBRARIES, path
+            assert used <= LIBRARIES | {"xla"}, path
         elif not own.startswith("__") and path != RELEASED:
             assert used.isdisjoint(LAYERS[: LAYERS.index(own) if own in LAYERS else None]), path
 

@@ -9,13 +9,10 @@ import jax
 from jax.extend import core
 from jaxtyping import PyTree
 
-_CPU: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,  # it holds all layers' results at once
-}
-if jax.__version_info__ < (0, 11):  # XLA is retiring the older emitters
-    _CPU["xla_cpu_use_fusion_emitters"] = False
+from otgnet_jax import xla
+
+# The other scheduler holds all layers' results at once.
+_CPU = xla.OLDER_EMITTERS | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 def is_tracing() -> bool:
@@ -34,14 +31,15 @@ def compiled(brief: bool = False, **options: Any) -> Callable[[Callable], Callab
     """A `brief` function runs so little that optimising it would cost more than it saves."""
 
     def decorate(function: Callable) -> Callable:
-        cpu = _CPU | {"xla_backend_optimization_level": 0} if brief else _CPU
-        plain, tuned = (jax.jit(function, compiler_options=x, **options) for x in (None, cpu))
+        @functools.cache
+        def jitted(platform: str | None) -> Callable:
+            tuning = platform and xla.options_for(platform, _CPU | (xla.BRIEF if brief else {}))
+            return jax.jit(function, compiler_options=tuning or None, **options)
 
         @functools.wraps(function)
         def call(*arguments: PyTree, **named: Any) -> PyTree:
             # Only the outermost `jit` may have options.
-            is_tuned = jax.default_backend() == "cpu" and not is_tracing()
-            return (tuned if is_tuned else plain)(*arguments, **named)
+            return jitted(None if is_tracing() else jax.default_backend())(*arguments, **named)
 
         return call
 
