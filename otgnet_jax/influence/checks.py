@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 from optax import tree
 
-from otgnet_jax.influence import trees
+from otgnet_jax.influence import program, trees
 from otgnet_jax.influence.chunks import Chunk, on_devices
 from otgnet_jax.influence.objective import Objective
 
@@ -52,11 +52,16 @@ def _probe(chunk: Chunk, model: Objective) -> Bool[Array, "2"]:
     def losses(rows: Array) -> Array:
         return model.losses(params, trees.take(chunk.data, rows))
 
-    together = losses(rows)
+    places, result = program.record(losses, rows)
+    together = program.evaluate(result, places, rows)
     moved = losses(rows[::-1])[::-1]
     in_pairs = jax.vmap(losses)(jnp.stack([rows, rows], axis=1))[:, 0]
     allowed = jnp.sqrt(jnp.finfo(together.dtype).eps) * jnp.abs(together).max()
     random = (jnp.abs(moved - together) > allowed).any()
+    # Batches of another shape round differently, which shows where a model computes in 16 bits.
+    types = {x.dtype for step in program.needed([result]) for x in step.outputs}
+    eps = max((jnp.finfo(x).eps for x in types if jnp.issubdtype(x, jnp.floating)), default=0)
+    allowed = jnp.maximum(allowed, 2 * float(eps) * jnp.abs(together).max())
     # A coupled loss may be undefined on copies of one row, as a standardised input is.
     differs = ~(jnp.abs(in_pairs - together) <= allowed).all() & jnp.isfinite(together).all()
     return chunk.summed_over_devices(jnp.stack([random, differs & ~random]).astype(int)) > 0

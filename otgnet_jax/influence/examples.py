@@ -1,5 +1,6 @@
 """The user's examples, as arrays or as a stream of batches, checked and handed out in chunks."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -213,7 +214,13 @@ class Examples:
                 inside = wanted[(wanted >= start) & (wanted < start + chunk.rows)] - start
                 parts.append(trees.take(jax.device_get(chunk.data), inside))
                 start += chunk.rows
-            data = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+            alike = collections.defaultdict(list)  # batches may be padded to different lengths
+            for part in parts:
+                alike[tuple(x.shape[1:] for x in jax.tree.leaves(part))].append(part)
+            data, *others = map(trees.concatenate, alike.values())
+            if others:
+                stream = Batches([data, *others])
+                return Examples(self.name, stream, None, self.batch_size, self.shows_progress)
         return Examples(self.name, data, weights[rows], self.batch_size, self.shows_progress)
 
 

@@ -76,8 +76,10 @@ class Factors:
                 f"The factors were fitted for other parameters: {name!r} of shape {shape} is not "
                 "in both. Pass the params and select that they were fitted with."
             )
-        found = fingerprint(model.free) if same_values else self.fingerprint
-        if not trees.is_traced((found, self)) and not np.allclose(found, self.fingerprint, 1e-4, 0):
+        found = fingerprint(model) if same_values else self.fingerprint
+        if trees.is_traced((found, self)):
+            return
+        if found.shape != self.fingerprint.shape or not np.allclose(found, self.fingerprint, 1e-4):
             raise ValueError("The parameters changed after the factors were fitted. Fit again.")
 
     def save(self, path: str | os.PathLike) -> None:
@@ -119,8 +121,10 @@ def describe(model: Objective) -> tuple[tuple[str, Shape], ...]:
 
 
 @compiled(brief=True)
-def fingerprint(free: Vector) -> Array:
-    return jnp.stack([jnp.abs(x).sum() for x in free])
+def fingerprint(model: Objective) -> Array:
+    """A few entries of each parameter, frozen ones too."""
+    arrays = (x for x in (*model.free, *model.frozen) if jnp.issubdtype(x.dtype, jnp.floating))
+    return jnp.concatenate([x.ravel()[:: 1 + x.size // 64].astype(jnp.float32) for x in arrays])
 
 
 def _tuples(value: Any) -> Any:

@@ -62,8 +62,12 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
         positions = count * survey.positions
         affordable = min(_POSITIONS // positions, _TRAFFIC // traffic, 2**26 // size)
         draws = min(max(affordable, 1), FEW_OUTPUTS)
-    exact = survey.outputs <= min(draws, FEW_OUTPUTS)
-    static = {"blocks": blocks, "draws": survey.outputs if exact else draws, "exact": exact}
+
+    def static(data: PyTree) -> dict:
+        """A stream's batches may differ in length, and so in their outputs."""
+        outputs = _survey(model, trees.shapes(data, rows=1)).outputs
+        exact = outputs <= min(draws, FEW_OUTPUTS)
+        return {"blocks": blocks, "draws": outputs if exact else draws, "exact": exact}
 
     # Waiting makes progress true. A short fit does not wait, and compiles a stage as the last runs.
     is_short = examples.whole and size * count < _SHORT_FIT
@@ -74,10 +78,10 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
 
     def summed(stage: str, function: Callable, total: PyTree, *arrays: PyTree) -> PyTree:
         for chunk, ids in examples.batches(
-            stage, model, lambda x: static["draws"] * row_bytes(model, x)
+            stage, model, lambda x: static(x)["draws"] * row_bytes(model, x)
         ):
             numbered = chunk.with_data((chunk.data, examples.ranks(ids, chunk.rows)))
-            total = function(numbered, total, model, seed, *arrays, **static)
+            total = function(numbered, total, model, seed, *arrays, **static(chunk.data))
             wait(total)
         return total
 
@@ -96,7 +100,7 @@ def fit(model: Objective, examples: Examples, draws: int | None, seed: int) -> F
     values, (damping, refining) = _finish(
         squares, weight, penalty, examples.real_count * float(survey.predictions)
     )
-    marks = fingerprint(model.free)
+    marks = fingerprint(model)
     return Factors(
         bases, values, damping, refining, marks, blocks, describe(model), survey.empirical
     )

@@ -80,7 +80,8 @@ def _from_pattern(bend: Callable, outputs: PyTree, draw: Draw) -> PyTree:
         shares = jax.nn.softmax(logits)
         pattern = shares * (probe - total(shares * probe))
         weight = total(product * pattern) / total(pattern**2)
-        is_softmax = total((product - weight * pattern) ** 2) < 1e-6 * total(product**2)
+        rounding = max(1e-6, 64 * float(jnp.finfo(logits.dtype).eps) ** 2)
+        is_softmax = total((product - weight * pattern) ** 2) < rounding * total(product**2)
         spread = jnp.sqrt(shares) * signs
         return jnp.where(
             is_softmax,

@@ -1,5 +1,6 @@
 """A per-example loss together with the parameters it is differentiated in."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 
@@ -46,12 +47,25 @@ class Objective:
             with jax.default_matmul_precision("highest"):
                 return function(params, batch, *(() if self.context is None else (self.context,)))
         except Exception as error:
+            if isinstance(error, TypeError) and self.slots.dtypes != tuple(x.dtype for x in free):
+                # A scan or a convolution may insist on the 16 bits that the parameters came in.
+                narrow = [x.astype(dtype) for x, dtype in zip(free, self.slots.dtypes, strict=True)]
+                return self.call(function, narrow, batch)
             if isinstance(batch, list):  # a valid pytree too, so it cannot be refused earlier
                 error.add_note(_LIST_HINT)
             raise
 
     def losses(self, free: Vector, batch: PyTree) -> Float[Array, " batch"]:
-        losses, rows = self.call(self.loss, free, batch), len(jax.tree.leaves(batch)[0])
+        rows = len(jax.tree.leaves(batch)[0])
+        if rows == 1:
+            with contextlib.suppress(TypeError, ValueError, IndexError, AssertionError):
+                return self._losses(free, batch, 1)
+            # A bare squeeze() takes the axis away from a batch of one.
+            return self._losses(free, jax.tree.map(lambda x: x.repeat(2, axis=0), batch), 2)[:1]
+        return self._losses(free, batch, rows)
+
+    def _losses(self, free: Vector, batch: PyTree, rows: int) -> Float[Array, " batch"]:
+        losses = self.call(self.loss, free, batch)
         if getattr(losses, "shape", None) != (rows,):
             raise ValueError(
                 f"loss must return one value per example, shape ({rows},), but returned "

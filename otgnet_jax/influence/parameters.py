@@ -24,6 +24,7 @@ class Slots:
     structure: Any
     sources: tuple[tuple[str, Any], ...]  # ("free", index), ("frozen", index) or ("fixed", value)
     paths: tuple[tuple[str, ...], ...]  # of each free parameter
+    dtypes: tuple[Any, ...]  # and its type as it was given
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,7 +98,8 @@ def take_apart(params: PyTree, select: Select) -> tuple[Vector, list[Array], Slo
     if not free:
         raise ValueError("No floating-point parameter is selected. Check params and select.")
     dtype = jnp.result_type(*{jnp.promote_types(x.dtype, jnp.float32) for x in free})
-    slots = Slots(jax.tree.structure(params), tuple(sources), tuple(paths))
+    given = tuple(x.dtype for x in free)
+    slots = Slots(jax.tree.structure(params), tuple(sources), tuple(paths), given)
     return [_typed(x, dtype) for x in free], frozen, slots
 
 

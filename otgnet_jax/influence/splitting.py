@@ -56,7 +56,7 @@ def split_loss(model: Objective, batch: PyTree) -> LossParts:
 
 
 def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]:
-    """The values that leave the last layers, or none if the loss is linear in them."""
+    """The values that leave the last layers, or none if the loss has no curvature in them."""
     operations = program.needed([losses])
     on_data, moving = program.depending_on(data, operations), set(free)
     users = collections.defaultdict(list)
@@ -65,7 +65,7 @@ def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]
             moving.update(x for x in step.outputs if jnp.issubdtype(x.dtype, jnp.floating))
             for value in step.inputs:
                 users[value].append(step)
-    activations = moving & on_data
+    activations, given = moving & on_data, on_data - program.depending_on(free, operations)
     active = [step for step in operations if not activations.isdisjoint(step.outputs)]
 
     def degree(step: Operation) -> float:
@@ -81,6 +81,8 @@ def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]
             closing.add(step)
 
     def is_layer(step: Operation) -> bool:
+        if step.name == "sub" and not given.isdisjoint(step.inputs):
+            return True  # a regression's error: a sigmoid before it would make the rest concave
         weights = [x for x in step.inputs if x not in on_data]
         return any(x in moving or step.name in _PRODUCTS - {"mul"} for x in weights)
 
@@ -94,4 +96,12 @@ def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]
             network.add(step)
     made = (x for step in active if step in network for x in step.outputs if x in activations)
     cut = [x for x in made if not network.issuperset(users[x])]
-    return cut if any(set(users[x]) - network - closing for x in cut) else []
+    criterion = (step for step in active if step not in network and degree(step) > 1)
+    return [] if all(map(_is_kink, criterion)) else cut
+
+
+def _is_kink(step: Operation) -> bool:
+    """Whether the step is linear in pieces, as in an absolute error or a hinge."""
+    if step.name == "custom_jvp_call":
+        return all(map(_is_kink, program.needed(program.opened(step.params["call_jaxpr"])[1])))
+    return step.name in ("abs", "max", "min", "constant")

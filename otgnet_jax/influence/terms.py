@@ -8,7 +8,7 @@ gradient to that last product gives both factors, whichever library wrote the mo
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,14 @@ class Whole:
 Term = Outer | Whole
 
 
+class _Columns(NamedTuple):
+    """Some columns of what `origin` names, where layers' weights are joined side by side."""
+
+    origin: Any
+    start: int
+    stop: int
+
+
 def viewed(array: Array, view: View, shape: Shape) -> Array:
     for sizes, axes in view:
         array = array.reshape(sizes).transpose(axes)
@@ -112,6 +120,11 @@ def decompose(gradients: Sequence[Value]) -> list[list[Term]]:
             yield from (_scaled(term, scalars[0]) for term in terms(rest, view, set()))
         elif step.name == "scan" and "num_carry" in step.params:
             yield from through_scan(step, value, view, sums) or [whole]
+        elif step.name == "split" and step.params["axis"] == len(value.shape) - 1:
+            start = int(sum(step.params["sizes"][: step.outputs.index(value)]))
+            joined = terms(step.inputs[0], (), sums)
+            parts: Any = [_columns(x, step.inputs[0], start, value, view) for x in joined]
+            yield from parts if all(parts) else [whole]
         elif step.name == "scatter-add" and (lookup := _lookup(step, view)):
             yield from (*terms(step.inputs[0], view, sums), lookup)
         elif not _is_zero(value):
@@ -135,6 +148,7 @@ def decompose(gradients: Sequence[Value]) -> list[list[Term]]:
     # A bias's gradient is the sum of a product's side, so the products are found first.
     found = (term for gradient in gradients for term in terms(gradient, (), set()))
     sums = {x for term in found if isinstance(term, Outer) for x in term.sums} - {None}
+    sums |= {x.origin for x in sums if isinstance(x, _Columns)}
     return [list(terms(gradient, (), sums)) for gradient in gradients]
 
 
@@ -175,11 +189,13 @@ def _origin(value: Value, kept: Sequence[int] | None = None) -> Any:
             return _origin(value) if value.made_by == "transpose" else value
         source, summed = value.maker.inputs[0], value.maker.params["axes"]
         return _origin(source, [axis for axis in range(len(source.shape)) if axis not in summed])
-    if kept and kept != [axis for axis in wide if kept[0] <= axis <= kept[-1]]:
-        return None
-    stride = math.prod(value.shape[kept[-1] + 1 :]) if kept else 1
-    source = _origin(value)
-    return source and (source, stride, math.prod(value.shape[axis] for axis in kept))
+    runs: list[tuple[int, int]] = []  # the stride and size of each run of neighbouring axes
+    for axis in kept:
+        stride, size = math.prod(value.shape[axis + 1 :]), value.shape[axis]
+        if runs and runs[-1][0] == stride * size:
+            size *= runs.pop()[1]
+        runs.append((stride, size))
+    return _origin(value), *runs
 
 
 def _side(value: Value, stack: Sequence[int], width: Sequence[int], over: Sequence[int]) -> Value:
@@ -265,6 +281,25 @@ def _scaled(term: Term, factor: Value) -> Term:
         return Whole(term.value.then(jnp.multiply, term.value.shape, factor), term.view)
     right = term.right.then(jnp.multiply, term.right.shape, factor)
     return dataclasses.replace(term, right=right, sums=(term.sums[0], None))
+
+
+def _columns(term: Term, joined: Value, start: int, part: Value, view: View) -> Term | None:
+    """A term of `joined`, cut down to the columns of `part`, if they lie along its right side."""
+    size, stop = math.prod(joined.shape), start + part.shape[-1]
+
+    def cut(value: Value) -> Value:
+        return value.then(lambda x: x[..., start:stop], (*value.shape[:-1], stop - start))
+
+    if isinstance(term, Whole):
+        flat = term.value.then(lambda x: unviewed(x, term.view, joined.shape), joined.shape)
+        origin = term.origin and not term.view and _Columns(term.origin, start, stop)
+        return Whole(cut(flat), view, origin or None)
+    for form in (term, term.swapped()):
+        if form.shape[2] == joined.shape[-1] and same_order(form.view, (), size):
+            sums = None, _Columns(form.sums[1], start, stop) if form.sums[1] else None
+            shape = *form.shape[:2], stop - start
+            return Outer(form.left, cut(form.right), shape, view, sums, form.lookup)
+    return None
 
 
 def _stacked(term: Term, scan: OpenScan, view: View) -> Term:

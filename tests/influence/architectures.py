@@ -50,7 +50,7 @@ def scanned_layers():
         @nn.compact
         def __call__(self, x):
             stack = nn.scan(nn.remat(Turn), {"params": 0}, split_rngs={"params": True}, length=2)
-            x = nn.RNN(nn.GRUCell(3))(stack()(x, None)[0])
+            x = nn.RNN(nn.OptimizedLSTMCell(3))(stack()(x, None)[0])
             return nn.Dense(3)(x[:, -1])
 
     return *_classifier(Network(), normal(ROWS, 4, 3)), []
@@ -74,9 +74,7 @@ def tied_transformer():
 
     graph, state = nnx.split(nnx.eval_shape(lambda: Network(nnx.Rngs(0))))
     network = nnx.merge(graph, jax.tree.map(lambda x: jnp.asarray(normal(*x.shape)), state))
-    # The gradient of these two biases is summed in another layout than their weights' side.
-    apart = [f"attention/{name}/bias/value" for name in ("key", "query")]
-    return loss, network, TOKENS, [*apart, "norm/scale/value"]
+    return loss, network, TOKENS, ["norm/scale/value"]
 
 
 def plain_functions():

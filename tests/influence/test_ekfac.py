@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import linalg, special
 
@@ -136,8 +137,9 @@ def test_saved_factors_are_used_again_and_misfits_are_refused(tmp_path):
     assert_close(
         influence.self_influence(loss, PARAMS, DATA, **options).values, np.diag(expected())
     )
+    tuned = jax.tree.map(lambda x: x + 1e-3 * np.sign(x) * (abs(x) - abs(x).mean()), PARAMS)
     with pytest.raises(ValueError, match="changed after"):
-        influence.self_influence(loss, jax.tree.map(np.sin, PARAMS), DATA, **options)
+        influence.self_influence(loss, tuned, DATA, **options)
     with pytest.raises(ValueError, match="other parameters: '0/0'"):
         influence.self_influence(loss, PARAMS, DATA, select=[False, True], **options)
     path.write_bytes(path.read_bytes()[:500])
@@ -178,6 +180,35 @@ def test_padding_in_sequences_needs_no_mask():
 
     x, w, real = normal(6, 4, 3), normal(3), np.arange(4) < np.arange(6)[:, None] % 4 + 1
     assert_close(eigenvalues(0), eigenvalues(9))
+
+
+def test_batches_may_differ_in_length():
+    def loss(w, x):
+        return ((x @ w) ** 2).sum(axis=1) / 2
+
+    w, batches = normal(3), [normal(2, 2, 3), normal(2, 5, 3)]
+    found = influence.fit_factors(
+        loss, w, influence.Batches(batches), curvature_examples=4, check=False
+    )
+    assert_close(found.eigenvalues[0].sum(), sum((x**2).sum() for x in batches) / 4)
+
+
+def test_a_squeezed_sigmoid_before_a_squared_error_belongs_to_the_network():
+    def loss(w, batch):
+        return optax.l2_loss(jax.nn.sigmoid(batch[0] @ w).squeeze(), batch[1])
+
+    x, w = DATA[0], 4 * normal(3, 1)
+    jacobian = x * special.expit(x @ w) * special.expit(-x @ w)
+    found = influence.fit_factors(loss, w, (x, np.ones(12)), check=False)
+    assert_close(found.eigenvalues[0].sum(), (jacobian**2).sum() / 12)
+
+
+@pytest.mark.parametrize("kink", [jnp.abs, jax.nn.relu])
+def test_a_loss_without_curvature_gets_the_empirical_fisher(kink):
+    x = np.abs(DATA[0])
+    found = influence.fit_factors(lambda w, x: kink(x @ w), np.ones(3), x, check=False)
+    assert found.empirical
+    assert_close(found.eigenvalues[0].sum(), (x**2).sum() / 12)
 
 
 def test_ridge_regression_is_exact_with_its_penalty():

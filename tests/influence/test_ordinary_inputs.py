@@ -90,6 +90,15 @@ def test_values_that_jax_would_change_are_refused_wherever_they_come(value, mess
         influence.shard(extra)
 
 
+def test_a_model_that_insists_on_16_bits():
+    def scanned(w, x):
+        return jax.lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, w)[0].sum(axis=1)
+
+    x, w = jnp.asarray(X[:, :2], jnp.bfloat16), jnp.full((2, 2, 2), 0.5, jnp.bfloat16)
+    expected = jax.jit(lambda w: jax.jvp(lambda w: scanned(w, x), (w,), (w,))[1])(w)
+    assert_close(influence.scores_along(scanned, w, x, w), np.float32(expected), tol=0.02)
+
+
 def test_mappings_frames_and_settings_among_the_parameters():
     data = collections.UserDict(x=pd.DataFrame(X), y=pd.Series(DATA["y"]))
     params = PARAMS | {"activation": jnp.tanh, "name": "small", "depth": 2}
