@@ -8,9 +8,9 @@ from jaxtyping import PyTree
 
 from otgnet_jax.config import Config
 from otgnet_jax.data.graph import TemporalGraph
+from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.engine.steps import update_of
-from otgnet_jax.engine.workspace import Shapes
 from otgnet_jax.graph.batches import Batch, Layout, training_layout, unstacked
 from otgnet_jax.graph.history import Task, open_task
 from otgnet_jax.graph.padding import room

@@ -2,6 +2,8 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 import otgnet_jax as otg
 
 # Tests and their subprocesses share compiled code with each other, but not with the user's runs.
@@ -13,3 +15,9 @@ otg.use_compilation_cache()
 if version("jaxlib").startswith("0.10."):
     QUICK = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
+
+
+@pytest.fixture
+def stacking(monkeypatch):
+    """Seeds train as one stack, as they do on an accelerator."""
+    monkeypatch.setattr("otgnet_jax.engine.seeds.gain_from_stacks", lambda: True)

@@ -15,7 +15,7 @@ from otgnet_jax.engine.compiler import Compiled
 from otgnet_jax.errors import InputError
 
 HOT = ("train_step", "encode_all", "walk_chunk", "add_tally")
-MOST_KERNELS = 155  # in any of them, for `otgnet`: a guard against growth
+MOST_KERNELS = 150  # in any of them, for `otgnet`
 # The card's published limits, in the form of XLA's GpuTargetConfigProto.
 H100 = """
 platform_name: "CUDA"

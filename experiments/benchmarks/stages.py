@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otgnet_jax.config import Config
 from otgnet_jax.engine import seeds
 from otgnet_jax.engine.fitting import begin, rates_at
-from otgnet_jax.engine.workspace import Shapes
+from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods.learner import Memory
 from otgnet_jax.registry import make_learner
@@ -27,10 +27,9 @@ def stages_of(task: Task, config: Config, count: int = 1, memory: Memory | None 
     train, validate = learner.loops(starts, learner.prepare(starts, task, Shapes()))
     own = [(*start.entrant[:2], rates_at(learner.config, 0)) for start in starts]
     params, key, rates = seeds.to_devices(seeds.stack(own))
-    trainee, _ = begin(first.curves, params, key)
     trained = cache(lambda: learner.train([first], task, Shapes())[0][0])
     return Stages(
-        lambda: train(trainee, rates),
+        lambda: train(begin(first.curves, params, key)[0], rates),
         lambda: validate(params),
         lambda: learner.strategy.end_task(first.kept, trained(), task, first.entrant.key),
     )

@@ -43,14 +43,15 @@ def start(share: Share) -> None:
 
 def perform_next(runs: Sequence[Run], may_stack: bool = True) -> list[Run]:
     """Ends the first run, and on an accelerator those that can join it. Gives the runs ended."""
+    from otgnet_jax.engine import seeds
+    from otgnet_jax.runs.loop import run_together
+
     stack = [runs[0]]
     try:
         graph = _prepared(runs[0])
-        if may_stack and _gains_from_stacks():
+        if may_stack and seeds.gain_from_stacks():
             stack = [run for run in runs if _stack_key(run) == _stack_key(runs[0])][:MOST_STACKED]
         if len(stack) > 1:
-            from otgnet_jax.runs.loop import run_together
-
             run_together(
                 graph, [run.config for run in stack], [run.folder for run in stack], resume=True
             )
@@ -69,15 +70,6 @@ def perform_next(runs: Sequence[Run], may_stack: bool = True) -> list[Run]:
 
 def _stack_key(run: Run) -> "otg.Config":
     return run.config.with_settings(seed=0, learning_rate=None)
-
-
-def _gains_from_stacks() -> bool:
-    """One CPU is as fast with the runs in turn, and then no run waits for another to stop."""
-    import jax
-
-    from otgnet_jax.engine.seeds import default_device
-
-    return default_device().platform != "cpu" or jax.local_device_count("cpu") > 1
 
 
 def _prepared(run: Run) -> "otg.TemporalGraph":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
@@ -13,12 +13,12 @@ from otgnet_jax.engine import seeds
 class Compiled:
     """A function whose first `static` arguments are hashable settings."""
 
-    def __init__(self, function: Callable, static: int, donate: int | None, brief: bool) -> None:
+    def __init__(
+        self, function: Callable, static: int, donate: int | tuple[int, ...], on_cpu: dict
+    ) -> None:
         @wraps(function)
         def for_all_seeds(*arguments: Any) -> Any:
             return seeds.call(partial(function, *arguments[:static]), *arguments[static:])
-
-        on_cpu = xla.SMALL_PRODUCTS | (xla.BRIEF if brief else {})
 
         @cache
         def for_platform(platform: str) -> Any:
@@ -26,7 +26,7 @@ class Compiled:
                 for_all_seeds,
                 static_argnums=range(static),
                 donate_argnums=donate,
-                compiler_options=xla.options_for(platform, on_cpu),
+                compiler_options=xla.options_for(platform, xla.SMALL_PRODUCTS | on_cpu),
             )
 
         self.function, self.static, self.for_platform = function, static, for_platform
@@ -40,7 +40,10 @@ class Compiled:
 
 
 def compiled(
-    static: int = 0, donate: int | None = None, brief: bool = False
+    static: int = 0,
+    donate: int | tuple[int, ...] = (),
+    runs: Literal["hot", "seldom", "briefly"] = "hot",
 ) -> Callable[[Callable], Compiled]:
-    """A `brief` function runs so little that optimising it would cost more than it saves."""
-    return partial(Compiled, static=static, donate=donate, brief=brief)
+    """The less a function `runs`, the less time a CPU spends on optimising it."""
+    on_cpu = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}[runs]
+    return partial(Compiled, static=static, donate=donate, on_cpu=on_cpu)

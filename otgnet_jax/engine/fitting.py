@@ -91,7 +91,7 @@ def tally(logits: Array, labels: Values, real: Values, class_task: Values, per_t
     return jnp.where(real, jnp.stack(columns, dtype=jnp.float32), 0).sum(-1)
 
 
-@compiled(static=1, brief=True)
+@compiled(static=1, runs="briefly")
 def begin(curves: tuple[str, ...], params: PyTree, key: PRNGKeyArray) -> tuple[Trainee, Stopping]:
     (leaves, structure), values, zero = jax.tree.flatten(params), _flat(params), jnp.float32(0)
     totals, shapes = jnp.zeros(len(curves), jnp.float32), tuple(leaf.shape for leaf in leaves)
@@ -100,7 +100,7 @@ def begin(curves: tuple[str, ...], params: PyTree, key: PRNGKeyArray) -> tuple[T
     return trainee, Stopping(params, zero - 1, zero, zero + jnp.inf, none, jnp.bool(False))
 
 
-@compiled(static=1, brief=True)
+@compiled(static=1, runs="briefly")
 def close_epoch(averaged: bool, trainee: Trainee) -> tuple[Trainee, PyTree, dict[str, Array]]:
     """The trainee for the next epoch, this one's parameters, and each term's mean.
 
@@ -113,7 +113,7 @@ def close_epoch(averaged: bool, trainee: Trainee) -> tuple[Trainee, PyTree, dict
     return replace(trainee, steps=steps, totals=totals, key=key), params, means
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def judge(old: Stopping, params: PyTree, totals: Array, patience: Values) -> Stopping:
     """The best epoch has the most right answers, then the lowest loss. Ties go to the later.
 

@@ -26,6 +26,11 @@ def default_device() -> Any:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def gain_from_stacks() -> bool:
+    """One CPU is faster with the seeds in turn, and then none waits for another to stop."""
+    return default_device().platform != "cpu" or jax.local_device_count("cpu") > 1
+
+
 def stack(trees: Sequence[Any]) -> Any:
     """One pytree from one per seed. A single seed's stays as it is."""
     if len(trees) == 1:

@@ -89,6 +89,7 @@ def alone(row: Readouts, class_task: Values) -> tuple[GraphState, Batch]:
     return GraphState(row.nodes, class_task), batch
 
 
+@partial(jax.jit, static_argnums=0)  # so that all who differentiate it share one trace
 def forward(network: Backbone, params: PyTree, class_task: Array, rows: Readouts) -> Output:
     def one(row: Readouts) -> Output:
         output = network.apply({"params": params}, *alone(row, class_task))
@@ -99,4 +100,4 @@ def forward(network: Backbone, params: PyTree, class_task: Array, rows: Readouts
         return jax.vmap(one)(rows)
 
 
-_read = compiled(static=1)(forward)
+_read = compiled(static=1, runs="seldom")(forward)

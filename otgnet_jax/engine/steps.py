@@ -41,13 +41,13 @@ def train_epoch(
     return trainee
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def restart(state: Array, centres: Array, _stacked: Any) -> Carried:
     """A copy for the steps to overwrite, one for each seed if the last argument is a stack."""
     return _with_no_update(jnp.copy(state), centres)
 
 
-@compiled(static=2, donate=2)
+@compiled(static=2, donate=(2, 3))
 def train_step(
     network: Backbone,
     objective: StepLoss,
@@ -132,7 +132,7 @@ def walk_chunk(
     return jax.lax.scan(step, carried, chunk)[0]
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def last_states(carried: Carried) -> Array:
     return carried[1].applied_to(carried[0])[0]
 
@@ -151,7 +151,7 @@ def no_totals(state: Array, _stacked: Any) -> Array:
     return jnp.full(3, jnp.where(jnp.isfinite(state).all(), 0, jnp.nan), jnp.float32)
 
 
-@compiled(static=1)
+@compiled(static=1, runs="seldom")
 def add_tally(
     network: Backbone, totals: Array, params: PyTree, graph: GraphState, batch: Batch, labels: Array
 ) -> Array:

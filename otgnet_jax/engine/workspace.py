@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int, PyTree
 
 from otgnet_jax.engine import seeds
+from otgnet_jax.engine.shapes import GROUP, Shapes, for_replay
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import Batch, Layout, in_chunks, lay_out, most_per_batch, unstacked
 from otgnet_jax.graph.history import Task
@@ -16,31 +17,8 @@ from otgnet_jax.graph.queries import Queries, Values, readouts, walk
 from otgnet_jax.graph.state import GraphState, Nodes, states_of
 from otgnet_jax.models.backbone import reach_of
 
-GROUP = 3  # replayed rows that never part: a triad
-CHUNK = 8  # batches of the stream in one compiled call
+CHUNK = 4  # batches of the stream in one compiled call
 VALIDATION_ROWS = 256
-HEADROOM = 1.2
-TILE = 128  # a GPU pads a product's rows to a multiple of this, in kernels of their own
-
-
-class Shapes(NamedTuple):
-    """The sizes that compiled code depends on. From task to task they only grow."""
-
-    rows: int = 0  # queries of a training batch
-    nodes: int = 0  # distinct nodes of a training batch
-    stream_rows: int = 0
-    replay_parts: int = 0
-    replay_rows: int = 0
-    replay_nodes: int = 0
-    table: int = 0
-    edges: int = 0
-
-    def holding(self, needed: "Shapes") -> "Shapes":
-        """A size that is outgrown once is likely to grow on, so it then gets room to spare."""
-        return Shapes._make(
-            old if new <= old else room(int(new * HEADROOM) if old else new, steps_per_doubling=16)
-            for old, new in zip(self, needed, strict=True)
-        )
 
 
 class Replayed(NamedTuple):
@@ -102,7 +80,8 @@ def prepare(
     stream, batch = walk(task.stream, nobody, config.batch_size, history.time_unit, reach)
     validation = none if validation is None else validation
     held_out = readouts(history.latest, validation, history.time_unit, reach)
-    checks, mentions = Layout.in_order(held_out, VALIDATION_ROWS), held_out.mentions().shape[1]
+    checks = Layout.in_order(held_out, VALIDATION_ROWS)
+    reads = held_out.mentions().shape[1] - 1  # a readout names its own node twice
     layouts = [each for each in (train, checks, *(r.layout for r in replays)) if each is not None]
 
     read = nobody.copy()
@@ -110,35 +89,17 @@ def prepare(
         read[named] = True
     members, row_of = np.flatnonzero(read), (np.cumsum(read, dtype=np.int32) - 1).__getitem__
 
-    # The least sizes are those that most tasks need, so that one compilation serves a whole run.
-    rows, nodes = train.most() if train else (0, 0)
-    replay_rows, replay_nodes = np.max([(0, 0), *(r.layout.most() for r in replays)], axis=0)
-    if replays and config.replay_batch:
-        replay_rows = -(-config.replay_batch // GROUP) * GROUP
-        replay_nodes = replay_rows * (mentions - 1)
-    shapes = shapes.holding(
-        Shapes(
-            rows=max(rows, config.batch_size * 5 // 4),
-            nodes=max(nodes, config.batch_size * 17 // 10),
-            stream_rows=max(most_per_batch(batch), config.batch_size * 13 // 12),
-            replay_parts=room(max((r.layout.batches for r in replays), default=0), least=32),
-            replay_rows=-(-replay_rows // GROUP),
-            replay_nodes=replay_nodes,
-            table=room(len(members), least=20 * config.batch_size, steps_per_doubling=2),
-            edges=room(len(history.edge_features), least=2**16) if reach.edges else 0,
-        )
+    needed = Shapes(
+        *(train.most() if train else (0, 0)),
+        stream_rows=most_per_batch(batch) or 1,
+        table=room(len(members), least=20 * config.batch_size, steps_per_doubling=2),
+        edges=room(len(history.edge_features), least=2**16) if reach.edges else 0,
     )
-
-    # Replay makes any size uneven, so the batch fills up to the tile.
-    rows = shapes.rows + (
-        -(shapes.rows + GROUP * shapes.replay_rows) % TILE if shapes.replay_rows else 0
-    )
-    nodes = shapes.nodes + (
-        -(shapes.nodes + shapes.replay_nodes) % TILE if shapes.replay_rows else 0
-    )
+    replayed = for_replay(config, [each.layout for each in replays], reads)
+    shapes = shapes.holding(needed._replace(**replayed), config.batch_size)
 
     def on_device(replayed: Replayed) -> Replay:
-        layout, shape = replayed.layout, (replayed.layout.batches, GROUP * shapes.replay_rows)
+        layout, shape = replayed.layout, (replayed.layout.batches, GROUP * shapes.replay_groups)
         parts = layout.stacked(shape[1], shapes.replay_nodes, row_of)
         both = parts, lay_out(replayed.targets, layout.batch, shape)
         slots = shapes.replay_parts if config.replay_batch else 1
@@ -150,15 +111,15 @@ def prepare(
     edges = pad_rows(history.edge_features, shapes.edges) if reach.edges else None
     graph = GraphState(table._replace(state=seeds.stack(states)), models[0].class_task, edges)
     shape = batch.max(initial=-1) + 1, shapes.stream_rows
-    checked = checks.stacked(VALIDATION_ROWS, VALIDATION_ROWS * (mentions - 1), row_of)
+    checked = checks.stacked(VALIDATION_ROWS, VALIDATION_ROWS * reads, row_of)
     labels = in_chunks(history.val_label[validation].astype(np.int32), VALIDATION_ROWS)
     arrays = (
         graph,
         in_chunks(lay_out(stream.map_nodes(row_of), batch, shape), CHUNK),
-        unstacked(train.stacked(rows, nodes, row_of)) if train else [],
+        unstacked(train.stacked(*shapes.of_batch(), row_of)) if train else [],
         list(zip(unstacked(checked), labels, strict=True)),
         seeds.stack([on_device(each) for each in replays])
-        if shapes.replay_rows and replays
+        if shapes.replay_groups and replays
         else None,
         seeds.stack(constants),
     )

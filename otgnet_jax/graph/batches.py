@@ -94,9 +94,12 @@ def in_chunks(tree: Any, rows: int) -> list[Any]:
 
 
 def training_layout(
-    task: Task, trained: np.ndarray, batch_size: int, reach: Reach, every_end: bool
+    task: Task, trained: np.ndarray, batch_size: int, reach: Reach, every_end: bool, most: int = 0
 ) -> Layout:
-    """One epoch: the training events, and a readout for each trained node that has none."""
+    """One epoch: the training events, and a readout for each trained node that has none.
+
+    Given `most`, a batch with more rows than that takes several steps.
+    """
     unit, index = task.history.time_unit, task.training
     scored = np.zeros(len(task.history.label), bool)
     scored[trained] = True
@@ -109,7 +112,16 @@ def training_layout(
         lambda *parts: np.concatenate(parts), ends, readouts(index.stored, eventless, unit, reach)
     )
     order = np.argsort(batch, kind="stable")
-    return Layout.of(queries.take(order), batch[order], count)
+    batch = split(batch[order], most) if most else batch[order]
+    return Layout.of(queries.take(order), batch, max(count, int(batch.max(initial=-1)) + 1))
+
+
+def split(batch: np.ndarray, most: int) -> np.ndarray:
+    """Each row's step. A batch's steps are equal, and an event's two ends stay together."""
+    pairs = (np.bincount(batch) + 1) // 2
+    steps = np.maximum(-(-2 * pairs // most), 1)
+    pair = (np.arange(len(batch)) - np.searchsorted(batch, batch)) // 2
+    return (steps.cumsum() - steps)[batch] + pair * steps[batch] // pairs[batch]
 
 
 def emptiest(sizes: np.ndarray, extra: int) -> np.ndarray:

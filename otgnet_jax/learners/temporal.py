@@ -12,8 +12,9 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from otgnet_jax.engine import heap, seeds, steps, workspace
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.fitting import Entrant, fit
+from otgnet_jax.engine.shapes import Shapes, most_rows
 from otgnet_jax.engine.snapshot import Readouts, Snapshot, alone
-from otgnet_jax.engine.workspace import Shapes, Workspace
+from otgnet_jax.engine.workspace import Workspace
 from otgnet_jax.graph.batches import Layout, training_layout
 from otgnet_jax.graph.history import History, Task
 from otgnet_jax.graph.padding import pad_rows
@@ -32,6 +33,7 @@ class Start(NamedTuple):
     plan: Plan
     entrant: Entrant
     curves: tuple[str, ...]
+    shapes: Shapes
 
 
 class TemporalLearner(NetworkLearner):
@@ -41,12 +43,12 @@ class TemporalLearner(NetworkLearner):
         return self.learn_together([Turn(self, memory, record)], task)[0]
 
     def learn_together(self, turns: Sequence[Any], task: Task) -> list[Learned]:
-        """Trains all seeds as one computation if it can; each then selects on its own."""
+        """Trains all seeds as one computation where that pays; each then selects on its own."""
         starts = [learner.start(memory, task, record) for learner, memory, record in turns]
-        stackable = len({_layout(start) for start in starts}) == 1
-        shapes, learned = _shapes(turns[0].memory), []
+        stackable = seeds.gain_from_stacks() and len(set(map(_layout, starts))) == 1
+        learned = []
         for group in [starts] if stackable else [[start] for start in starts]:
-            models, shapes = group[0].learner.train(group, task, shapes)
+            models, shapes = group[0].learner.train(group, task, group[0].shapes)
             for start, model in zip(group, models, strict=True):
                 own = {"state": model.state, "shapes": np.array(shapes)}
                 key = start.learner.keys(task)[2]
@@ -66,18 +68,20 @@ class TemporalLearner(NetworkLearner):
             Entrant(params, train_key, self.config, record),
         )
         curves = tuple(sorted({"loss", "auxiliary", *terms}))
-        return Start(self, model._replace(params=params), kept, plan, entrant, curves)
+        model = model._replace(params=params)
+        return Start(self, model, kept, plan, entrant, curves, _shapes(memory))
 
     def batches(self, start: Start, task: Task) -> tuple[Layout, np.ndarray]:
         """One epoch's batches, and the nodes that decide when to stop."""
         config, reach = self.config, reach_of(start.model.network)
-        settings = config.batch_size, reach, bool(config.score_every_end)
+        most = 0 if config.score_every_end else most_rows(config.batch_size)
+        settings = config.batch_size, reach, bool(config.score_every_end), most
         return training_layout(task, start.plan.trained, *settings), task.validation
 
     def prepare(self, starts: Sequence[Start], task: Task, shapes: Shapes) -> Workspace:
         replays = [
             workspace.deal_replay(model, task, plan.replayed, plan.targets, host_rng(entrant.key))
-            for _, model, _, plan, entrant, _ in starts
+            for _, model, _, plan, entrant, *_ in starts
             if plan.targets is not None
         ]
         models, constants = [s.model for s in starts], [s.plan.constants for s in starts]
@@ -145,7 +149,7 @@ def _layout(start: Start) -> tuple:
     return start.model.network, start.learner.strategy, structure, shapes, plan.trained.tobytes()
 
 
-@compiled(static=1, brief=True)
+@compiled(static=1, runs="briefly")
 def _initial_params(
     network: Backbone, key: PRNGKeyArray, class_task: Array, row: Readouts
 ) -> tuple[PyTree, dict[str, None]]:

@@ -9,8 +9,8 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from otgnet_jax import triads
+from otgnet_jax.engine.shapes import GROUP
 from otgnet_jax.engine.snapshot import Snapshot
-from otgnet_jax.engine.workspace import GROUP
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.neighbours import NOBODY
 from otgnet_jax.methods import buffer, calibration

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from otgnet_jax.graph.queries import Values
-from otgnet_jax.models.layers import TimeCode, masked_softmax
+from otgnet_jax.models.layers import TimeCode, joined, masked_softmax
 
 
 class NeighbourAttention(nn.Module):
@@ -40,8 +40,8 @@ class NeighbourAttention(nn.Module):
         scores = neighbours @ (w_key @ a_key) + code @ (w_time @ a_key)
         scores += (query @ (w_query @ a_query))[:, None]
         alpha = masked_softmax(nn.leaky_relu(scores, 0.2), mask)
-        mean_sent, mean_code = (jnp.einsum("qn,qnd->qd", alpha, x) for x in (neighbours, code))
-        return mean_sent @ w_key + mean_code @ w_time
+        mean = joined(*(jnp.einsum("qn,qnd->qd", alpha, x) for x in (neighbours, code)))
+        return mean @ jnp.vstack([w_key, w_time])
 
 
 class EventAttention(nn.Module):

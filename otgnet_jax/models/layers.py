@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from otgnet_jax.graph.queries import Values
-from otgnet_jax.models.speed import uniform
+from otgnet_jax.models.speed import cos, uniform
 
 MASKED = -1e9  # a logit that no softmax or argmax picks; finite, so gradients stay finite
 
@@ -26,7 +26,7 @@ class TimeCode(nn.Module):
         log_frequency = self.param("log_frequency", lambda _: jnp.asarray(spread))
         phase = self.param("phase", nn.initializers.zeros, (self.width,), jnp.float32)
         chex.assert_shape([log_frequency, phase], (self.width,))
-        return jnp.cos(jnp.asarray(ages)[..., None] * jnp.exp(log_frequency) + phase)
+        return cos(jnp.asarray(ages)[..., None] * jnp.exp(log_frequency) + phase)
 
 
 def class_layer(classes: int, name: str | None = None) -> nn.Dense:

@@ -1,4 +1,4 @@
-"""Faster forms of a gather and of random draws. No equation lives here."""
+"""Faster forms of a gather, a cosine and random draws. No equation lives here."""
 
 import math
 
@@ -41,6 +41,20 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
     change = jax.lax.platform_dependent(tangents[0], index, cpu=_take, default=product)
     return _rows(table, index), change
+
+
+@jax.custom_jvp
+def cos(x: Array) -> Array:
+    """A polynomial, exact to float32's rounding of x. On a CPU, `jnp.cos` is not vectorised."""
+    turns = x / math.tau
+    angle = math.tau * (0.25 - jnp.abs(turns - jnp.round(turns)))  # its sine is the answer
+    total: Array | float = 0.0
+    for power in range(11, 0, -2):
+        total = 1 / math.factorial(power) - angle**2 * total
+    return angle * total
+
+
+cos.defjvps(lambda change, _, x: change * cos(x + math.pi / 2))
 
 
 def uniform(key: PRNGKeyArray, salt: int, shape: tuple[int, ...]) -> Float[Array, "..."]:

@@ -90,18 +90,18 @@ class _FlatLoss:
         return Snapshot.losses(self.network, params | self.ravel(params)[1](flat), class_task, rows)
 
 
-@compiled(static=1)
+@compiled(static=1, runs="seldom")
 def _gradient(loss: _FlatLoss, context: tuple, rows: Readouts) -> Array:
     return jax.grad(lambda flat: loss(flat, rows, context).sum())(loss.ravel(context[0])[0])
 
 
-@compiled(static=1)
+@compiled(static=1, runs="seldom")
 def _solve(loss: _FlatLoss, context: tuple, rows: Readouts, vector: Array) -> influence.Solution:
     options = SOLVE | _options(context) | {"weights": jnp.float32(rows.label >= 0), "throw": False}
     return influence.inverse_hvp(loss, loss.ravel(context[0])[0], rows, vector, **options)
 
 
-@compiled(static=1)
+@compiled(static=1, runs="seldom")
 def _slopes(loss: _FlatLoss, context: tuple, rows: Readouts, direction: Array) -> Array:
     flat = loss.ravel(context[0])[0]
     return influence.scores_along(loss, flat, rows, direction, **_options(context))

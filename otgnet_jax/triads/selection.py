@@ -48,7 +48,7 @@ def select(
     return Picks(best[picks], gains)
 
 
-@compiled(static=3)
+@compiled(static=3, runs="seldom")
 def _greedy(
     count: int, gamma: float, percentile: float, points: Array, scores: Array, real: Array
 ) -> Any:

@@ -21,7 +21,7 @@ def shape_of(leaf):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_lowers_for_cuda_and_tpu(case, monkeypatch):
+def test_lowers_for_cuda_and_tpu(case, monkeypatch, stacking):
     calls, call = {}, compiler.Compiled.__call__
 
     def spy(function, *arguments):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from otgnet_jax.models import Bottleneck, NeighbourAttention, TimeCode
+from otgnet_jax.models import Bottleneck, NeighbourAttention, TimeCode, speed
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 QUERY, NEIGHBOURS, AGES = (RNG.random(shape, "f4") for shape in [(4, 5), (4, 3, 7), (4, 3)])
@@ -59,3 +59,11 @@ def test_attention_refuses_shapes_that_would_broadcast(wrong):
     layer, inputs, _ = LAYERS["attention"]
     with pytest.raises(AssertionError, match="Chex"):
         jax.eval_shape(layer.init, KEY, *(x[:1] if i == wrong else x for i, x in enumerate(inputs)))
+
+
+def test_the_fast_cosine_and_its_derivatives_are_as_exact_as_their_argument():
+    x = np.float32(np.r_[np.linspace(-8, 8, 999), np.geomspace(8, 1e5, 999)])
+    slope = jax.grad(speed.cos)
+    for ours, exact in ((speed.cos, np.cos), (slope, np.sin), (jax.grad(slope), np.cos)):
+        found = jax.vmap(ours)(x) * (1 if ours is speed.cos else -1)
+        assert (abs(found - exact(np.float64(x))) < 1e-6 + 3e-7 * abs(x)).all()

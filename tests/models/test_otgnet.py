@@ -9,7 +9,7 @@ import pytest
 from otgnet_jax import stream
 from otgnet_jax.engine import steps
 from otgnet_jax.engine.fitting import Rates, begin
-from otgnet_jax.engine.workspace import Shapes
+from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.methods import buffer
 from otgnet_jax.models import speed
 from tests import small
@@ -182,7 +182,8 @@ def test_the_parts_of_the_buffer_add_up_to_the_whole():
 
 
 @pytest.mark.parametrize("every_end", [False, True])
-def test_the_training_walk_carries_the_same_states(every_end):
+def test_the_training_walk_carries_the_same_states(every_end, monkeypatch):
+    monkeypatch.setattr("otgnet_jax.learners.temporal.most_rows", lambda size: 0)  # no split
     config = QUIET.with_settings(filter_messages=False, score_every_end=every_end)
     task = random_task()
     model, loss, _ = epoch(task, config)

@@ -17,6 +17,7 @@ from otgnet_jax.runs import checkpoint
 from tests import small
 from tests.processes import run_workers
 
+pytestmark = pytest.mark.usefixtures("stacking")
 RANDOM = small.CONFIG.with_settings(method="otgnet-random")
 
 
@@ -49,6 +50,13 @@ def test_together_equals_alone(method):
     assert not np.allclose(*(result.hidden.probabilities for result in results), atol=1e-4)
     for result in results:
         assert_as_alone(result.checkpoint, config)
+
+
+def test_one_cpu_takes_the_seeds_in_turn_and_so_repeats_each_exactly(monkeypatch):
+    monkeypatch.undo()
+    for result in otg.run_seeds(small.graph(), RANDOM, [2, 0]):
+        expected = alone(RANDOM, result.checkpoint.config.seed)
+        np.testing.assert_array_equal(result.hidden.probabilities, expected.hidden.probabilities)
 
 
 def test_each_seed_stops_on_its_own():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.engine import workspace
+from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import checkpoint
@@ -105,7 +105,7 @@ def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypat
     period = continue_with(last, partial(events, [("new", "class_0")]), learning=True).period
     task = open_task(2, last.history, period, 3)
     learner = make_learner(last.config)
-    space = learner.prepare([learner.start(None, task, print)], task, workspace.Shapes())
+    space = learner.prepare([learner.start(None, task, print)], task, Shapes())
     # The event's two ends and two validation nodes, each with three neighbours.
     assert len(space.members) <= (2 + 2) * (1 + 3)
 

@@ -152,7 +152,7 @@ def test_cores_and_gpus_are_shared_out(monkeypatch, workers, cores, gpus, shared
     assert local.machine_shares(workers) == list(zip(cores, gpus, shared, strict=True))
 
 
-def test_an_accelerator_takes_seeds_and_rates_as_one_stack(here, monkeypatch):
+def test_an_accelerator_takes_seeds_and_rates_as_one_stack(here, monkeypatch, stacking):
     stacks, together = [], loop.run_together
 
     def spy(graph, configs, *rest, **options):
@@ -160,7 +160,6 @@ def test_an_accelerator_takes_seeds_and_rates_as_one_stack(here, monkeypatch):
         return together(graph, configs, *rest, **options)
 
     monkeypatch.setattr(loop, "run_together", spy)
-    monkeypatch.setattr(worker, "_gains_from_stacks", lambda: True)
     alike, other = runs(seeds=2) + runs(seeds=2, learning_rate=0.5), runs(noise=1.0)
     troubled = runs("other", 2)
     assert worker.perform_next([alike[0], *other, *alike[1:]]) == alike

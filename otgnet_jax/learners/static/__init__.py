@@ -63,7 +63,7 @@ class StaticLearner(NetworkLearner):
         return StaticSnapshot(network, memory["params"], history, graph)
 
 
-@compiled(static=2, brief=True)
+@compiled(static=2, runs="briefly")
 def initial_params(network: StaticBackbone, features: int, key: PRNGKeyArray) -> PyTree:
     """Shapes are traced on one target with one neighbour at each hop."""
     hoods = Sample(np.ones((2, 2), "f4")), Sample(np.ones((2, 1), "f4"))
