@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import pairwise, product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from experiments.benchmarks.measure import Row, command_code, in_fresh_process, 
 from otgnet_jax.engine.cache import CACHE_VARIABLE
 from otgnet_jax.registry import METHODS
 from otgnet_jax.report import render
+
+UPDATES = 5
 
 
 def rows(data: list[Path]) -> Iterator[Row]:
@@ -66,25 +68,26 @@ def _in_python(source: str) -> Iterator[Row]:
 
 
 def _monthly_job(source: str, method: str, scratch: Path) -> Iterator[Row]:
-    """A run on the first four fifths of the events; then a prediction and an update on the rest."""
-    graph = otg.load(source)
-    cut = len(graph.time) * 4 // 5
+    """A run on the first half of the events; then a prediction, and updates on equal parts."""
+    graph, work = otg.load(source), f"{Path(source).name}, {method}"
     edges = pd.DataFrame(
         {"src": graph.node_ids[graph.src], "dst": graph.node_ids[graph.dst], "time": graph.time}
     )
     names = np.array([*graph.class_names, ""])
     nodes = pd.DataFrame({"node": graph.node_ids, "label": names[graph.labels]})
-    arrived = max(graph.src[:cut].max(), graph.dst[:cut].max()) + 1
-    for name, events, rows in (
-        ("earlier", slice(cut), slice(arrived)),
-        ("later", slice(cut, None), slice(arrived, None)),
-    ):
+    cuts = np.linspace(len(edges) // 2, len(edges), UPDATES + 1, dtype=int)
+    arrived = np.maximum.accumulate(np.maximum(graph.src, graph.dst))[cuts - 1] + 1
+    parts = zip(*(starmap(slice, pairwise([0, *ends])) for ends in (cuts, arrived)), strict=True)
+    for month, (events, rows) in enumerate(parts):
         part = edges[events], nodes[rows], graph.features[rows]
-        otg.save(otg.TemporalGraph.from_frames(*part, partial=name == "later"), scratch / name)
+        otg.save(otg.TemporalGraph.from_frames(*part, partial=month > 0), scratch / f"data-{month}")
 
-    for words in (
-        ["run", "earlier", "--method", method],
-        ["predict", "run-0", "later"],
-        ["update", "run-0", "later"],
-    ):
-        yield _cold_and_warm(f"{Path(source).name}, {method}: {words[0]}", words, scratch)
+    yield _cold_and_warm(f"{work}: run", ["run", "data-0", "--method", method], scratch)
+    yield _cold_and_warm(f"{work}: predict", ["predict", "run-0", "data-1"], scratch)
+    cache = scratch / "cache-run"
+    for month in range(1, UPDATES + 1):
+        before, previous = len([*cache.glob("*")]), f"month-{month - 1}" if month > 1 else "run-0"
+        code = command_code("update", previous, f"data-{month}", "--out", f"month-{month}")
+        seconds, memory = in_fresh_process(code, scratch, **{CACHE_VARIABLE: str(cache)})
+        note = f"{len([*cache.glob('*')]) - before} functions compiled; {memory}"
+        yield Row(f"{work}: update {month}", seconds, note=note)

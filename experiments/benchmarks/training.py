@@ -1,4 +1,4 @@
-"""OTGNet and the `tgn` row on the paper's Yelp graph, beside PyG's TGN."""
+"""OTGNet and the `tgn` row on the paper's Yelp graph, beside PyG's and TGM's TGN."""
 
 import json
 import tempfile
@@ -14,7 +14,7 @@ from experiments.benchmarks.measure import (
     in_fresh_process,
     side_by_side,
 )
-from experiments.benchmarks.pyg_tgn import pyg_epoch
+from experiments.benchmarks.peer_tgn import tgn_epoch
 from experiments.benchmarks.stages import stages_of
 from otgnet_jax import stream
 from otgnet_jax.engine import seeds
@@ -48,14 +48,14 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
     ours, platform = stages_of(task, config), seeds.default_device().platform
     works: dict[str, Callable[[], Any]]
     works = {"train": ours.train, "validate": ours.validate, "select": ours.select}
-    works |= {"tgn": train(method="tgn"), "together": train(SEEDS)}
+    works["tgn"] = train(method="tgn")
     if platform != "cpu":
-        works["bfloat16"] = train(bfloat16=True)
-    if import_peer("torch_geometric"):
-        works["pyg"] = pyg_epoch(task, config)
+        works |= {"together": train(SEEDS), "bfloat16": train(bfloat16=True)}
+    for library in filter(import_peer, ("torch_geometric", "tgm")):
+        works[library] = tgn_epoch(library, task, config)
     timings = side_by_side(works)
     seconds = {stage: timing.seconds for stage, timing in timings.items()}
-    epoch, pyg = seconds["train"], seconds.get("pyg")
+    epoch, pyg = seconds["train"], seconds.get("torch_geometric")
 
     def beside_authors(work: str, stage: str, time: float, target: float, note: str = "") -> Row:
         if platform != "cpu":  # their seconds are a CPU's
@@ -67,10 +67,11 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
     yield Row(f"{name}: a training epoch", epoch, PYG, pyg, 16, note)
     yield beside_authors("training and validation", "both", epoch + seconds["validate"], 30)
     yield beside_authors("influence, triads and selection", "select", seconds["select"], 200)
-    yield Row(f"{name}: a training epoch of `tgn`", seconds["tgn"], PYG, pyg, 10)
-    work, target = f"{name}: an epoch of {SEEDS} seeds at once", 5 if platform == "gpu" else None
-    yield Row(work, seconds["together"], "ours, seed by seed", SEEDS * epoch, target)
-    if "bfloat16" in seconds:
+    for peer in ((PYG, pyg), ("TGM TGN", seconds.get("tgm"))):
+        yield Row(f"{name}: a training epoch of `tgn`", seconds["tgn"], *peer, 10)
+    if platform != "cpu":
+        work = f"{name}: an epoch of {SEEDS} seeds at once"
+        yield Row(work, seconds["together"], "ours, seed by seed", SEEDS * epoch, 5)
         yield Row(f"{name}: an epoch in bfloat16", seconds["bfloat16"], "ours, by default", epoch)
     yield beside_authors("all tasks, 100 epochs each, cold", "run", *_cold_run(data, scratch))
 

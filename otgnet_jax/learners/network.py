@@ -15,6 +15,7 @@ from otgnet_jax.methods.learner import Learned, Learner, Logits, Memory, Method,
 from otgnet_jax.methods.strategy import Strategy
 
 LEAST_CLASSES = 24  # room for this many from the start, as more room means compiling again
+FIRST_TASKS = 3  # and, where the data names tasks, for this many like the first
 
 
 class NetworkLearner(Learner):
@@ -30,7 +31,8 @@ class NetworkLearner(Learner):
 
     def class_room(self, memory: Memory | None, history: History) -> int:
         """Never less than the memory's: format 1 reserved room by another rule."""
-        needed = LEAST_CLASSES * room(-(-len(history.class_task) // LEAST_CLASSES), 1, 2)
+        tasks = FIRST_TASKS if history.facts.names_tasks and not memory else 1
+        needed = LEAST_CLASSES * room(-(-tasks * len(history.class_task) // LEAST_CLASSES), 1, 2)
         return max(needed, stored_room(memory)) if memory else needed
 
     def network(self, history: History, classes: int) -> Any:
