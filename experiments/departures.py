@@ -75,6 +75,14 @@ def _slopes(network: Any, params: Any, class_task: Array, rows: Any, direction: 
 class Logged(TemporalLearner):
     """Notes every hidden node's logits after each task, so that they can be scored in two ways."""
 
+    def __init__(self, method: Method, config: otg.Config) -> None:
+        """The parts get only what OTGNet's own do, so that all seeds share compiled code."""
+        super().__init__(method, config)
+        self.strategy = method.strategy(config.for_part(TriadReplay))
+
+    def network(self, history: History, classes: int) -> Any:
+        return super().network(history, classes).clone(config=self.config.for_part(OTGNet))
+
     def learn_together(self, turns: Any, task: Task) -> list[Learned]:
         learned = super().learn_together(turns, task)
         for turn, (memory, notes) in zip(turns, learned, strict=True):

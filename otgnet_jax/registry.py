@@ -35,8 +35,8 @@ from otgnet_jax.models.tgat import TGAT
 from otgnet_jax.models.tgn import TGN
 from otgnet_jax.models.trend import TREND
 
-# Each learning rate is the choice of `python -m experiments.tune`. OTGNet and its ablations share
-# one rate, so that they differ in one thing only.
+# Each learning rate was chosen on validation nodes. OTGNet and its ablations share one rate, so
+# that they differ in one thing only.
 METHODS: dict[str, Method] = {
     "otgnet": Method(OTGNet, TriadReplay, "the paper's method", 3e-3),
     "otgnet-plus": plus.METHOD,

@@ -104,7 +104,7 @@ def advance(network: Backbone, space: Workspace, params: PyTree) -> Array:
 def encode_all(network: Backbone, params: PyTree, nodes: Nodes, centres: Array) -> tuple:
     apply = _with(network, params)
     projections = apply(nodes.features, method="project")
-    tables = jnp.copy(nodes.state), _codes(apply, projections, nodes)
+    tables = nodes.state, _codes(apply, projections, nodes)
     return projections, _with_no_update(jax.tree.map(jnp.copy, tables), centres[0])
 
 
