@@ -79,12 +79,13 @@ def explain(run: Run, node: object, count: int = 5) -> Explanation:
     fold = known.folds()[known.nodes == row].max(initial=-1)
     fit = known.take(known.folds() != fold)
     weights = [memory["weights"][str(at)][1 + fold] for at in range(len(memory["weights"]))]
+    sharpness = memory["sharpness"][found[0]]
 
     def odds(member: Member) -> pd.Series:
         for own in weights[:-1]:
             member.believe(own)
         said = np.array([each.read(row)[0] for each in member.columns], float)
-        parts = pd.Series(weights[-1] * (said[:, first] - said[:, second]))
+        parts = pd.Series(sharpness * weights[-1] * (said[:, first] - said[:, second]))
         return parts.groupby([each.kind for each in member.columns]).sum()
 
     [member] = committee.members([fit])

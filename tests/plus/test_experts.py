@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from otgnet_jax.graph.neighbours import Events
 from otgnet_jax.learners.plus import experts, novelty, regression, sources, stacking
@@ -13,7 +14,7 @@ from otgnet_jax.learners.plus.labels import Labels
 RNG = np.random.default_rng(0)
 KNOWN = Labels(np.arange(0, 60, 2), np.arange(30) % 3, 3)
 RAW = (RNG.normal(size=(60, 5)) + np.arange(60)[:, None] // 2 % 3).astype(np.float32)
-FEATURES = sources.Features(RAW, np.arange(60))
+FEATURES = sources.directions(RAW, np.arange(60))
 HOLDS = RNG.random((60, 12)) < 0.3
 WEIGHTS = sparse.csr_array(HOLDS * RNG.random((60, 12), np.float32))
 
@@ -61,9 +62,11 @@ def test_waits_are_counted_within_a_period_only():
 
 def test_features_ignore_units_and_survive_outliers():
     changed = RAW * np.float32([1e-6, 1, 1e6, 3, 1]) + np.float32([0, 50, 0, 0, 0])
-    np.testing.assert_allclose(sources.Features(changed, np.arange(60))[:], FEATURES[:], atol=1e-4)
+    np.testing.assert_allclose(
+        sources.directions(changed, np.arange(60))[:], FEATURES[:], atol=1e-4
+    )
     changed[0, 1] = 3e38
-    assert np.corrcoef(sources.Features(changed, np.arange(60))[1:][:, 2], RAW[1:, 1])[0, 1] > 0.8
+    assert np.corrcoef(sources.directions(changed, np.arange(60))[1:][:, 2], RAW[1:, 1])[0, 1] > 0.8
 
 
 def test_folds_take_alike_from_each_class():
@@ -87,3 +90,12 @@ def test_leaving_a_node_out_equals_never_learning_it():
     rows, targets = FEATURES[:], RNG.normal(size=60).astype(np.float32)
     weights = np.linalg.solve(rows[1:].T @ rows[1:] + np.eye(6), rows[1:].T @ targets[1:])
     assert np.isclose(novelty._left_out(FEATURES, targets)[0], rows[0] @ weights, atol=1e-4)
+
+
+def test_the_discriminant_ranks_classes_as_scikit_learn_does(monkeypatch):
+    monkeypatch.setattr(experts, "SHRINKAGE", 0)
+    label = np.arange(3000) % 3
+    rows = (RNG.normal(size=(3000, 5)) + np.eye(5)[label]) @ RNG.normal(size=(5, 5))
+    found = experts._discriminant(rows, np.eye(3)[label])(slice(None))
+    expected = LinearDiscriminantAnalysis().fit(rows, label).predict_proba(rows)
+    np.testing.assert_allclose(softmax(found, axis=1), expected, atol=0.01)

@@ -77,3 +77,13 @@ def test_commands(result, tmp_path):
         assert isinstance(call(name, result.folder, "--out", out).exception, otg.InputError)
     assert ITEMS.text.iloc[1] in call("explain", result.folder, ITEMS.index[1]).output
     assert "no node 'nobody'" in str(call("explain", result.folder, "nobody").exception)
+
+
+def test_a_month_without_labels_is_no_new_class_though_its_users_are_new(tmp_path):
+    (log, items), (later, more) = (
+        shop(telling=1, loyal=0, month=m) for m in ("2026-01", "2026-02")
+    )
+    log, items = pd.concat([log, later.assign(user=later.user + "b")]), pd.concat([items, more])
+    result = learn(tmp_path / "data", log, items, np.arange(600) < 150)
+    assert (result.predictions.unknown > 0.5).mean() < 0.05
+    assert (otg.suggest(result, 100).group == "").all()

@@ -63,3 +63,12 @@ def test_rows_in_another_order_change_no_bit(tmp_path):
     one = learn(tmp_path / "one", log, items, SOME).predictions
     other = learn(tmp_path / "other", log[::-1], items[::-1], SOME[::-1]).predictions
     pd.testing.assert_frame_equal(one, other, check_exact=True)
+
+
+def test_confidence_falls_where_only_the_newest_items_mislead(tmp_path):
+    (log, items), (later, more) = shop(size=1800, telling=1), shop(telling=1, month="2026-02")
+    more["label"] = more.label.mask(np.arange(300) % 2 == 0, np.roll(more.label, 1))
+    log, items = pd.concat([log, later]), pd.concat([items, more])
+    table = checked(learn(tmp_path / "data", log, items, np.arange(2100) % 3 == 0), items)
+    newest = table[table.index.isin(more.index)]
+    assert newest.right.mean() < 0.75 and newest.confidence.mean() < newest.right.mean() + 0.1

@@ -17,6 +17,10 @@ from otgnet_jax.learners.plus.stacking import fit_weights
 
 WEIGHED_CELLS = 120_000  # nodes × classes that the weights are fitted on
 OWN_CONTENT = ("class sizes", "text", "features")
+ERAS = (0, 0.5, 0.75, 0.9, 1)  # the recencies that each have their own scale of the logits
+CAUTION = 0.85  # scales the logits until labels show that more or less is right
+FIRMNESS = 4  # the scales stay this many times closer to that than weights to their defaults
+TRUST_SAMPLE = 2000  # nodes
 THREADS = 3
 EVERYONE = slice(None)
 
@@ -27,6 +31,8 @@ class Verdict(NamedTuple):
     logits: np.ndarray  # [nodes, classes]
     baseline: np.ndarray  # [nodes, classes], from each node's own text and features alone
     weights: list[np.ndarray]  # per round, [fits, columns]: on all labels, then without each fold
+    sharpness: np.ndarray  # [nodes]: the factor from a node's weighed evidence to its logits
+    trust: dict[str, float]  # how much each kind of evidence sways the logits; the most is 1
 
 
 class Member:
@@ -51,7 +57,7 @@ class Committee:
     @cached_property
     def kernel(self) -> KernelRidge | None:
         features = self.sources.features
-        return KernelRidge(features, self.known) if features else None
+        return None if features is None else KernelRidge(features, self.known)
 
     def members(self, fits: Sequence[Labels]) -> list[Member]:
         nodes = len(self.sources.order)
@@ -80,7 +86,24 @@ class Committee:
             in_threads(Member.believe, members, weights[-1])
             weights.append(_weigh([member.columns for member in members[1:]], samples))
         logits = merged([member.columns for member in members], weights[-1])
-        return Verdict(logits, baseline, list(map(np.stack, weights)))
+        trust = _trust(members[0].columns, weights[-1][0])
+        del members, own
+
+        # New nodes are often harder than old ones, which would make the model too sure of them.
+        eras = [
+            np.interp(self.sources.recency, ERAS, era)[:, None].astype(np.float32) / FIRMNESS
+            for era in np.eye(len(ERAS))
+        ]
+        scaled = [
+            Column("", CAUTION * FIRMNESS, lambda r, era=era: era[r] * logits[r]) for era in eras
+        ]
+        factors = _weigh([scaled] * len(hidden), samples)
+        sharpness = merged(
+            [[Column("", 0, era.__getitem__) for era in eras]] * len(factors), factors
+        )
+        return Verdict(
+            logits * sharpness, baseline, list(map(np.stack, weights)), sharpness[:, 0], trust
+        )
 
 
 def in_threads(work: Callable, *arguments: Iterable) -> list[Any]:
@@ -95,6 +118,14 @@ def combine(columns: Sequence[Column], weights: np.ndarray, rows: Rows) -> np.nd
         if weight:
             logits += weight * column.read(rows)
     return logits
+
+
+def _trust(columns: list[Column], weights: np.ndarray) -> dict[str, float]:
+    sway = {}
+    for kind in dict.fromkeys(column.kind for column in columns):
+        said = combine(columns, weights * [c.kind == kind for c in columns], slice(TRUST_SAMPLE))
+        sway[kind] = float((said - said.mean(axis=0)).std(axis=1).mean())
+    return {kind: own / max(*sway.values(), 1e-9) for kind, own in sway.items()}
 
 
 def _weigh(columns: Iterable[list[Column]], samples: Sequence[Labels]) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from otgnet_jax.learners import closed_form
 from otgnet_jax.learners.plus.labels import Labels
 from otgnet_jax.learners.plus.regression import solve_dual
 from otgnet_jax.learners.plus.sources import Sources, Tokens
@@ -17,6 +18,8 @@ SCALE = 5  # brings a regression's outputs to the size of logits
 KERNEL_FLOOR = 0.03  # under the outputs' logarithm; smaller outputs are noise
 PSEUDO_COUNT = 0.5  # per cell of a class table
 VOTE_FLOOR = 0.2  # votes for the classes' overall shares, added to every node's
+SAMPLE = 50_000  # nodes that a model is fitted on, where it reads unlabelled ones too
+SHRINKAGE = 0.25  # of the mean variance, added to each feature's
 SMOOTHING = 0.1  # of the mean count, added to each of naive Bayes's counts
 
 
@@ -29,8 +32,7 @@ class Column(NamedTuple):
 def from_labels(sources: Sources, fit: Labels, kernel: np.ndarray | None) -> Iterator[Column]:
     """`kernel` holds this fit's kernel regression for every node."""
     one_hot, sizes = fit.one_hot(len(sources.order)), np.log(fit.sizes() + 0.5, dtype=np.float32)
-    everyone = np.arange(len(sources.order))
-    yield Column("class sizes", 0.3, lambda rows: np.tile(sizes, (len(everyone[rows]), 1)))
+    yield Column("class sizes", 0.3, lambda rows: np.tile(sizes, (len(sources.order[rows]), 1)))
     for kind, tokens in sources.tokens.items():
         yield Column(kind, 0.6 if kind == "text" else 0.2, _ridge(tokens, fit, PENALTIES[kind]))
     if kernel is not None:
@@ -41,18 +43,23 @@ def from_labels(sources: Sources, fit: Labels, kernel: np.ndarray | None) -> Ite
         )
     if sources.links is not None:
         met = sources.links @ one_hot
-        yield Column("links", 0.2, _class_table(met, one_hot))
-        yield Column("links", 0.0, lambda rows: np.log1p(met[rows].toarray()))
+        yield Column("links", 0.2, _class_table(met, (met.T @ one_hot).toarray()))
     if sources.gaps is not None:
-        yield Column("rhythm", 0.0, _class_table(sources.gaps, one_hot))
+        yield Column(
+            "rhythm", 0.0, _class_table(sources.gaps, (sources.gaps.T @ one_hot).toarray())
+        )
 
 
 def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
     """Learns from all nodes: a belief is a label, or else the last round's probabilities."""
     for kind, tokens in sources.tokens.items():
-        if kind != "time":
-            yield Column(kind, 0.2, votes(tokens.weights, beliefs))
-            yield Column(kind, 0.2, _naive_bayes(tokens, beliefs))
+        yield Column(kind, 0.2, votes(tokens.weights, beliefs))
+        yield Column(kind, 0.2, _naive_bayes(tokens, beliefs))
+    if sources.features is not None:
+        yield Column("features", 0.0, _discriminant(sources.features, beliefs))
+    if sources.links is not None:
+        heard = sources.links @ beliefs
+        yield Column("links", 0.0, _class_table(heard, heard.T @ beliefs))
 
 
 def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
@@ -60,12 +67,11 @@ def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
     return _linear(tokens, shown.to_pieces(SCALE * solve_dual(shown, fit.targets(), penalty)))
 
 
-def _class_table(counts: sparse.csr_array, one_hot: sparse.csr_array) -> Reader:
-    """The log-likelihood ratio of a node's counts under each class's totals.
+def _class_table(counts: sparse.csr_array | np.ndarray, table: np.ndarray) -> Reader:
+    """The log-likelihood ratio of a node's counts under each class's totals in `table`.
 
     One node's events are far from independent, so the sum grows only as their square root.
     """
-    table = (counts.T @ one_hot).toarray()
     overall = (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
     table += PSEUDO_COUNT * len(table) * overall
     ratios = np.log(table / table.sum(axis=0) / overall)
@@ -95,6 +101,17 @@ def _naive_bayes(tokens: Tokens, beliefs: np.ndarray) -> Reader:
     log_shares = np.log(counts / counts.sum(axis=0))
     log_shares -= log_shares.mean(axis=1, keepdims=True)
     return _linear(tokens, log_shares / 3)
+
+
+def _discriminant(features: np.ndarray, beliefs: np.ndarray) -> Reader:
+    """Linear discriminant analysis, which does not slight small classes as a regression does."""
+    rows, shares = features[:SAMPLE], beliefs[:SAMPLE]
+    sizes = shares.sum(axis=0)
+    means = rows.T @ shares / (sizes + 1)
+    within = (rows.T @ rows - means * sizes @ means.T) / len(rows)
+    factor = closed_form.factorise(within, SHRINKAGE * within.diagonal().mean() + 1e-6)
+    weights = closed_form.solve(factor, means)
+    return lambda rows: features[rows] @ weights - (means * weights).sum(axis=0) / 2
 
 
 def _linear(tokens: Tokens, by_piece: np.ndarray) -> Reader:

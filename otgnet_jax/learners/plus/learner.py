@@ -56,8 +56,10 @@ class PlusLearner(Learner):
         return {
             "logits": verdict.logits[np.ix_(row, column)],
             "baseline": verdict.baseline[np.ix_(row, column)],
-            "unknown": unknown(committee.sources, committee.known.nodes, verdict.logits)[row],
+            "unknown": unknown(committee.sources, committee.known.nodes, verdict)[row],
             "weights": {str(round): own for round, own in enumerate(verdict.weights)},
+            "sharpness": verdict.sharpness[row],
+            "trust": verdict.trust,
             "ends": ends,
         }
 

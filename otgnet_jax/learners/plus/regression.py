@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from otgnet_jax.learners import closed_form
 from otgnet_jax.learners.plus.labels import Labels
-from otgnet_jax.learners.plus.sources import Features, Tokens
+from otgnet_jax.learners.plus.sources import Tokens
 
 TOLERANCE = 0.01  # of the residual; a tighter one changes no accuracy
 LANDMARKS = 2048
@@ -31,7 +31,7 @@ def solve_dual(rows: Tokens, targets: np.ndarray, penalty: float) -> np.ndarray:
 class KernelRidge:
     """Nyström's method: exact up to LANDMARKS labelled nodes, and linear in time beyond."""
 
-    def __init__(self, features: Features, known: Labels) -> None:
+    def __init__(self, features: np.ndarray, known: Labels) -> None:
         labelled = known.nodes
         chosen = labelled[np.argsort(known.ranks(), kind="stable")[:LANDMARKS]]  # alike per class
         self._features, self._labelled, self._landmarks = features, labelled, features[chosen]

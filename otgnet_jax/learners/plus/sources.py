@@ -6,14 +6,17 @@ Rows stand in the order of the nodes' keys, so that no sum depends on how the da
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from otgnet_jax.data.build.text import count_pieces, count_words
 from otgnet_jax.graph.facts import Facts
 from otgnet_jax.graph.neighbours import Events
+from otgnet_jax.learners import closed_form
 from otgnet_jax.tables.columns import invert, text_array
 
 SCALE_SAMPLE = 4096  # nodes that set each feature's scale
+MOST_FEATURES = 2048  # beyond these, columns are added together
 LABELS_PER_STEP = 8  # the time axis is cut so that a step holds about this many labels
 
 
@@ -50,38 +53,15 @@ class Tokens(NamedTuple):
         return Tokens(self.weights[:, used], pieces)
 
 
-class Features:
-    """A node's numbers as a direction, whatever their units and outliers."""
-
-    def __init__(self, raw: np.ndarray, order: np.ndarray) -> None:
-        self._raw, self._order = raw, order
-        sample = raw[order[:SCALE_SAMPLE]].astype(float)
-        self._middle = np.median(sample, axis=0)
-        distance = np.sort(np.abs(sample - self._middle), axis=0)
-        ties = (distance == 0).sum(axis=0)
-        typical = distance[(ties + len(sample) - 1) // 2, np.arange(raw.shape[1])]
-        self._unit = 3 * np.where(typical > 0, typical, 1)
-        tamed = self._tamed(sample)
-        self._mean, spread = tamed.mean(axis=0), tamed.std(axis=0)
-        self._scale = np.where(spread > 0, spread, 1)
-
-    def __getitem__(self, nodes: np.ndarray | slice) -> np.ndarray:
-        scaled = (self._tamed(self._raw[self._order[nodes]]) - self._mean) / self._scale
-        rows = np.pad(scaled, ((0, 0), (1, 0)), constant_values=1)  # so that length counts too
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
-
-    def _tamed(self, raw: np.ndarray) -> np.ndarray:
-        return np.arcsinh(((raw - self._middle) / self._unit).clip(-1e9, 1e9), dtype=np.float32)
-
-
 class Sources(NamedTuple):
     """A kind of evidence that the data lacks is absent."""
 
     order: np.ndarray  # the history's row of each node
     tokens: dict[str, Tokens]  # "text", "users", "links" and "time"
-    features: Features | None
+    features: np.ndarray | None  # [nodes, width], rows of unit length
     links: sparse.csr_array | None  # [nodes, nodes]
     gaps: sparse.csr_array | None  # [nodes, lengths]
+    recency: np.ndarray  # [nodes]: the share of the nodes that appeared earlier
 
 
 def prepare(facts: Facts, labels: int, ends: np.ndarray, without: frozenset[str]) -> Sources:
@@ -103,13 +83,15 @@ def prepare(facts: Facts, labels: int, ends: np.ndarray, without: frozenset[str]
             tokens["links"] = Tokens(_tf_idf(links + sparse.eye_array(nodes, dtype=np.float32)))
         links = links.sqrt()
     # Where classes come task by task, a node's time would give its task away.
-    if not facts.names_tasks and "time" not in without:
-        tokens["time"] = _time(first_times(facts)[order], labels)
+    first = np.full(nodes, np.nan) if facts.names_tasks else first_times(facts)[order]
+    recency = pd.Series(first).rank(pct=True).to_numpy()
+    if "time" not in without:
+        tokens["time"] = _time(recency, labels)
     if facts.own_features.any() and "features" not in without:
-        features = Features(facts.own_features, order)
+        features = directions(facts.own_features, order)
     tokens = {kind: each for kind, each in tokens.items() if each.weights.nnz}
     gaps = None if "rhythm" in without else _gaps(events, ends, nodes)
-    return Sources(order, tokens, features, links, gaps)
+    return Sources(order, tokens, features, links, gaps, np.nan_to_num(recency, nan=1))
 
 
 def first_times(facts: Facts) -> np.ndarray:
@@ -119,6 +101,27 @@ def first_times(facts: Facts) -> np.ndarray:
     for nodes, times in [(src, time), (dst, time), *touched]:
         np.minimum.at(first, nodes, times.astype(float))
     return np.where(np.isfinite(first), first, np.nan)
+
+
+def directions(raw: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each node's numbers as a row of unit length, whatever their units and outliers."""
+    sample = raw[order[:SCALE_SAMPLE]].astype(float)
+    middle = np.median(sample, axis=0)
+    distance = np.sort(np.abs(sample - middle), axis=0)
+    ties = (distance == 0).sum(axis=0)
+    typical = distance[(ties + len(sample) - 1) // 2, np.arange(raw.shape[1])]
+    unit = 3 * np.where(typical > 0, typical, 1)
+
+    def tamed(values: np.ndarray) -> np.ndarray:
+        return np.arcsinh(((values - middle) / unit).clip(-1e9, 1e9), dtype=np.float32)
+
+    mean, spread = (sample := tamed(sample)).mean(axis=0), sample.std(axis=0)
+    rows = np.ones((len(order), 1 + min(raw.shape[1], MOST_FEATURES)), np.float32)
+    for part in closed_form.blocks(len(order)):  # the first column stays, so that length counts too
+        scaled = (tamed(raw[order[part]]) - mean) / np.where(spread > 0, spread, 1)
+        rows[part, 1:] = closed_form.narrowed(scaled, MOST_FEATURES) * raw.shape[1] ** 0.5
+        rows[part] /= np.linalg.norm(rows[part], axis=1, keepdims=True)
+    return rows
 
 
 def _text(texts: np.ndarray) -> Tokens:
@@ -132,14 +135,13 @@ def _text(texts: np.ndarray) -> Tokens:
     return Tokens(_tf_idf(counts), _unit(sparse.hstack([itself, _unit(pieces)], format="csr")))
 
 
-def _time(first: np.ndarray, labels: int) -> Tokens:
+def _time(recency: np.ndarray, labels: int) -> Tokens:
     """Nodes in order of first appearance, each shared between the two nearest steps of an axis."""
-    timed = np.flatnonzero(~np.isnan(first))
-    _, moment, count = np.unique(first[timed], return_inverse=True, return_counts=True)
-    place = (count.cumsum() - count / 2)[moment] / len(first) * labels / LABELS_PER_STEP
+    timed = np.flatnonzero(~np.isnan(recency))
+    place = recency[timed] * labels / LABELS_PER_STEP
     step, beyond = place.astype(int), (place % 1).astype(np.float32)
     cells = np.tile(timed, 2), np.append(step, step + 1)
-    shape = len(first), labels // LABELS_PER_STEP + 2
+    shape = len(recency), labels // LABELS_PER_STEP + 2
     return Tokens(sparse.csr_array((np.append(1 - beyond, beyond), cells), shape))
 
 
