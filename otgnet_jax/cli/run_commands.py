@@ -130,8 +130,11 @@ def _show(result: "Result") -> None:
 
     if result.latest:
         print(outlook.describe(result.latest), end="\n\n")
-    print(scoring.describe(result.class_incremental, result.task_incremental))
-    print(f"\nResults are in {result.folder}")
+    history = result.checkpoint.history
+    # With one task and a drawn split, the tables would only repeat that line from fewer labels.
+    if not result.latest or history.class_task.any() or history.facts.gives_split:
+        print(scoring.describe(result.class_incremental, result.task_incremental), end="\n\n")
+    print(f"Results are in {result.folder}")
 
 
 def _show_seeds(results: list["Result"]) -> None:

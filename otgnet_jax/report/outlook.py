@@ -44,23 +44,38 @@ def confidence(nodes: pd.DataFrame) -> str:
     sure, right = checks.confidence.to_numpy(), (checks.predicted == checks.label).to_numpy()
     bins = np.array_split(np.arange(len(sure))[::-1], min(len(sure) // BIN_NODES, 10))
     said, found = (100 * np.array([values[at].mean() for at in bins]) for values in (sure, right))
-    ends, kept = np.array([0, 100]), np.arange(1, len(sure) + 1)
+    ends = np.array([0, 100])
     calibration = [Line(ends, ends, COLOURS[-1]), Line(said, found, COLOURS[0])]
-    share, accuracy = 100 * kept / len(sure), 100 * right.cumsum() / kept
-    curve = [Line(share[BIN_NODES - 1 :], accuracy[BIN_NODES - 1 :], COLOURS[0])]
-    asked = nodes.confidence[nodes.latest & (nodes.label == NO_LABEL)]
+    asked = nodes.confidence[nodes.latest & (nodes.label == NO_LABEL)].to_numpy()
+    asked = -np.sort(-asked) if len(asked) else sure
+
+    def kept(thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The share kept, the headline's estimate for those nodes, and the checks behind it."""
+        count, checked = (np.searchsorted(-own, -thresholds, "right") for own in (asked, sure))
+        accuracy = charts.percent(np.append(0, asked.cumsum())[count], count)
+        accuracy += charts.percent(np.append(0, (right - sure).cumsum())[checked], checked)
+        return 100 * count / len(asked), accuracy.clip(0, 100), checked
+
+    share, accuracy, checked = kept(asked)
+    curve = [Line(share[checked >= BIN_NODES], accuracy[checked >= BIN_NODES], COLOURS[0])]
     rows = (
         (
             f"{threshold:.0%}",
-            number(100 * (asked >= threshold).mean(), 0),
-            number(own := 100 * right[above].mean()),
-            interval_text([own], [above.sum()]),
-            f"{above.sum():,}",
+            number(part, 0),
+            number(own),
+            interval_text([own], [count]),
+            f"{count:,}",
         )
-        for threshold in THRESHOLDS
-        if (above := sure >= threshold).any()
+        for threshold, part, own, count in zip(THRESHOLDS, *kept(np.array(THRESHOLDS)), strict=True)
+        if np.isfinite(own)
     )
-    header = "Confidence from", "Latest nodes kept, %", "Accuracy, %", "95% interval", "Checks"
+    header = (
+        "Confidence from",
+        "Latest nodes kept, %",
+        "Expected accuracy, %",
+        "95% interval",
+        "Checks",
+    )
     return markup.row(
         [
             figure(
@@ -72,7 +87,7 @@ def confidence(nodes: pd.DataFrame) -> str:
             figure(
                 "Accuracy against the share kept",
                 charts.line_chart(curve, "share of nodes kept, %", (0, 100), 480, span=100),
-                "the most confident predictions are kept first",
+                "expected on the latest nodes; the most confident are kept first",
             ),
             figure("If you accept only confident predictions", markup.table(header, rows)),
         ]

@@ -1,5 +1,6 @@
 """Text as the embeddings of a pretrained model, through sentence-transformers."""
 
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class LanguageModel:
             distinct.dictionary.to_pylist(),
             batch_size=64,
             normalize_embeddings=True,
-            show_progress_bar=self._progress,
+            show_progress_bar=self._progress and sys.stderr.isatty(),
         )
         return vectors[to_numpy(distinct.indices)]
 
