@@ -181,16 +181,29 @@ def audit(study: Study) -> Iterator[tuple[str, str]]:
     yield "missed", "{:.0f}, logistic regression {:.0f}".format(*np.mean(missed, axis=0))
 
 
-def suggest(study: Study) -> Iterator[tuple[str, str]]:
-    gains = []
-    for draw in study.draws:
-        result = study.run(given := study.given(0.05, draw))
-        before = study.checked(result).right
+def gains(graph: otg.TemporalGraph, labels: pd.Series, draws: Sequence[int]) -> str:
+    """What suggested and random labels add to 5%, on the nodes that neither picked."""
+
+    def right(result: otg.Result) -> pd.Series:
+        table = result.predictions.query("split == 'unlabelled'").set_index("node")
+        return table.predicted == labels[table.index]
+
+    points = []
+    for draw in draws:
+        given = labels[np.random.default_rng(draw).random(len(labels)) < 0.05]
+        before = right(result := run_with(graph, given))
         picks = otg.suggest(result, PICKS).node, before.sample(PICKS, random_state=draw).index
-        after = (study.run(pd.concat([given, study.items.label[own]])) for own in picks)
-        table = pd.concat([before, *(study.checked(each).right for each in after)], axis=1).dropna()
-        gains.append(100 * (table.mean().to_numpy()[1:] - table.iloc[:, 0].mean()))
-    yield "points gained", "{:.1f}, at random {:.1f}".format(*np.mean(gains, axis=0))
+        after = (right(run_with(graph, pd.concat([given, labels[own]]))) for own in picks)
+        means = pd.concat([before, *after], axis=1).dropna().mean().to_numpy()
+        points.append(100 * (means[1:] - means[0]))
+    return "{:.1f}, at random {:.1f}".format(*np.mean(points, axis=0))
+
+
+def suggest(study: Study) -> Iterator[tuple[str, str]]:
+    yield (
+        "points gained",
+        gains(study.graph(study.years[-1], False), study.items.label, study.draws),
+    )
 
 
 def new_classes(study: Study) -> Iterator[tuple[str, str]]:
@@ -218,7 +231,9 @@ TABLES = {
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", nargs=3, action="append", default=[], metavar="FOLDER|YEAR")
-    parser.add_argument("--graph", action="append", default=[], help="a data folder, to audit")
+    parser.add_argument(
+        "--graph", action="append", default=[], help="a folder for audit and suggest"
+    )
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--encoder", help="a sentence-transformers model")
@@ -234,6 +249,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         given = pd.Series(np.array(graph.class_names)[graph.labels], graph.node_ids)
         missed = [missed_flips(graph, given, graph.features, draw) for draw in options.draws]
         print(folder, "missed {:.0f}, logistic regression {:.0f}".format(*np.mean(missed, axis=0)))
+        print(folder, "points gained", gains(graph, given, options.draws))
 
 
 if __name__ == "__main__":
