@@ -1,7 +1,7 @@
 """Checking a node table and its features."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class NodeTable:
 class FeatureRows:
     source: str
     values: np.ndarray  # [rows, width], possibly mapped from a file
+    mapped: bool = False
 
     @classmethod
     def checked(cls, source: str, given: Any) -> "FeatureRows":
@@ -62,7 +63,7 @@ class FeatureRows:
             values = np.lib.format.open_memmap(path, mode="r")
         except (OSError, ValueError) as error:
             raise InputError(f"{path}: is not a whole .npy array of numbers: {error}") from error
-        return cls.checked(str(path), values)
+        return replace(cls.checked(str(path), values), mapped=True)
 
     def check_rows(self, table: Table) -> None:
         if len(self.values) != len(table):
@@ -78,8 +79,11 @@ class FeatureRows:
         step = _BLOCK_VALUES // max(width, 1)
         for start in range(0, len(rows) if self.values.size else 0, step):
             block, wanted = result[start : start + step], rows[start : start + step]
+            # A mapping holds on to all pages read, which would double the memory of a large file.
+            again = self.mapped and start > 0
+            values = self.from_file(Path(self.source)).values if again else self.values
             with np.errstate(over="ignore"):
-                block[:] = self.values.take(wanted, axis=0)
+                block[:] = values.take(wanted, axis=0)
             block[wanted < 0] = 0
             if not np.isfinite(block).all():
                 at, column = np.argwhere(~np.isfinite(block))[0]

@@ -77,12 +77,18 @@ class Task:
 
 
 def open_task(
-    index: int, before: History | None, period: Period, neighbours: int, rescale: bool = True
+    index: int,
+    before: History | None,
+    period: Period,
+    neighbours: int,
+    rescale: bool = True,
+    raw: bool = False,
 ) -> Task:
     """Brings the history up to date with a period.
 
     Where the data names tasks, the first one fixes the scales of the features. Otherwise they
     follow the facts, unless `rescale` is off because no training will adapt the weights to them.
+    A method that reads only the `raw` features in the facts gets no standardised copy.
     """
     facts, past = period.facts, before or _blank_history(period, neighbours)
     history, numbers = past, np.arange(len(facts.events.time))
@@ -100,6 +106,8 @@ def open_task(
     )
     if before is None or (rescale and not facts.names_tasks):
         history = _with_scales(history)
+    if raw:
+        history = history._replace(feature_mean=np.zeros(0, "f"), feature_scale=np.ones(0, "f"))
     edited = period.edited[period.label[period.edited] != NO_LABEL]
     fresh = np.union1d(_newly_labelled(past.label, period.label), edited)
     return Task(
@@ -187,7 +195,7 @@ def _mean_and_scale(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _standardised(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    scaled = np.subtract(features, mean, dtype=np.float32)
+    scaled = np.subtract(features[:, : len(mean)], mean, dtype=np.float32)
     scaled /= scale
     return scaled.clip(-FEATURE_CLIP, FEATURE_CLIP, out=scaled)
 

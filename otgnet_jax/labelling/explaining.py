@@ -13,7 +13,7 @@ from otgnet_jax.learners.plus.committee import Committee, Member, in_threads
 from otgnet_jax.learners.plus.experts import PENALTIES
 from otgnet_jax.learners.plus.labels import FOLDS, Labels
 from otgnet_jax.learners.plus.learner import PlusLearner, class_columns
-from otgnet_jax.learners.plus.regression import solve_dual
+from otgnet_jax.learners.plus.regression import KernelRidge, solve_dual
 from otgnet_jax.registry import make_learner
 from otgnet_jax.report.markup import shortened
 from otgnet_jax.runs.loop import Run, open_checkpoint
@@ -88,16 +88,21 @@ def explain(run: Run, node: object, count: int = 5) -> Explanation:
         parts = pd.Series(sharpness * weights[-1] * (said[:, first] - said[:, second]))
         return parts.groupby([each.kind for each in member.columns]).sum()
 
-    [member] = committee.members([fit])
+    kernel = committee.kernel()
+    [member] = committee.members([fit], kernel)
     evidence = odds(member)
     trust = pd.Series(weights[-1]).groupby([each.kind for each in member.columns]).sum()
     surprise = np.eye(known.classes, dtype=np.float32)[fit.label] - probabilities[fit.nodes] / 2
-    influence = _reliance(committee, fit, row, trust) * (surprise[:, first] - surprise[:, second])
+    influence = _reliance(committee, kernel, fit, row, trust) * (
+        surprise[:, first] - surprise[:, second]
+    )
     tried = np.argsort(-np.abs(influence), kind="stable")[: REFITS_PER_NODE * count]
     lost = [
         evidence.sum() - each.sum()
         for start in range(0, len(tried), FOLDS)
-        for each in in_threads(odds, committee.members(_without(fit, tried[start:][:FOLDS])))
+        for each in in_threads(
+            odds, committee.members(_without(fit, tried[start:][:FOLDS]), kernel)
+        )
     ]
     names, rows = np.array(checkpoint.catalogue.class_names, object), order[fit.nodes[tried]]
     texts = np.full(len(ids), "", object) if history.facts.texts is None else history.facts.texts
@@ -117,16 +122,18 @@ def explain(run: Run, node: object, count: int = 5) -> Explanation:
     )
 
 
-def _reliance(committee: Committee, fit: Labels, row: np.ndarray, trust: pd.Series) -> np.ndarray:
+def _reliance(
+    committee: Committee, kernel: KernelRidge | None, fit: Labels, row: np.ndarray, trust: pd.Series
+) -> np.ndarray:
     """The influence function of ridge regression: each label's share in one node's output."""
     total = np.zeros(len(fit.nodes))
     for kind, tokens in committee.sources.tokens.items():
         shown = tokens.take(fit.nodes)
         alike = shown.weights @ tokens.to_tokens(tokens.take(row).to_pieces(np.ones((1, 1), "f")))
         total += trust[kind] * solve_dual(shown, alike, PENALTIES[kind])[:, 0]
-    if committee.kernel is not None:
+    if kernel is not None:
         fitted = np.isin(committee.known.nodes, fit.nodes)
-        total += trust["features"] * committee.kernel.reliance(row)[fitted]
+        total += trust["features"] * kernel.reliance(row)[fitted]
     return total
 
 

@@ -60,7 +60,7 @@ class Learner:
     # Whether it scores each labelled node without that node's label. Where the data names neither
     # tasks nor a split, `History.label` then holds every label.
     cross_validates = False
-    reads_text = False  # in place of its hashed features, which are then not kept
+    reads_text = False  # and the raw features: hashed text and `History.features` are not kept
 
     def __init__(self, method: Method, config: Config) -> None:
         self.method = method

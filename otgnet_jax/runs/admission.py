@@ -72,7 +72,7 @@ def _check_events(last: Checkpoint, graph: TemporalGraph) -> None:
 
 def _check_features(last: Checkpoint, graph: TemporalGraph) -> None:
     features, dropped = graph.sources.features, last.history.facts.dropped_width
-    width, trained_width = graph.features.shape[1], last.history.features.shape[1] + dropped
+    width, trained_width = graph.features.shape[1], last.history.facts.features.shape[1] + dropped
     if width != trained_width:
         raise InputError(
             f"{features}: comes with {width} features a node, but the run had {trained_width}"

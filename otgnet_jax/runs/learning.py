@@ -68,9 +68,10 @@ def next_task(
     if learner.cross_validates and not (period.facts.names_tasks or period.facts.gives_split):
         seen = catalogue.truth < len(catalogue.class_task)
         period = period._replace(label=np.where(seen, catalogue.truth, NO_LABEL).astype(np.int32))
+    raw = learner.reads_text
     if last is None or starts_anew(learner, period.facts.names_tasks):
-        return open_task(index, None, period._replace(first_event=0), neighbours), False
-    return open_task(index, last.history, period, neighbours, rescale=training), True
+        return open_task(index, None, period._replace(first_event=0), neighbours, raw=raw), False
+    return open_task(index, last.history, period, neighbours, training, raw), True
 
 
 def starts_anew(learner: Learner, names_tasks: bool) -> bool:

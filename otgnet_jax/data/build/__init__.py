@@ -149,7 +149,7 @@ def build(
         edges = pool.submit(write_edges, draft, nodes.ids, src, dst, Times(time, settings.dated))
         _write_nodes(draft, nodes, given, written, unlabelled)
         if width:
-            np.save(draft / "features.npy", content.features(now, written))
+            content.write(draft / "features.npy", now, written)
         (now.with_ids(nodes.ids.filter(~gone)) if gone.any() else now).write(draft)
         write_recipe(
             draft,

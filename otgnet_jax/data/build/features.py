@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.format import write_array_header_1_0
 
 from otgnet_jax.data import changes
 from otgnet_jax.data.build.columns import WIDTHS, column_features, column_kind, fill_missing
@@ -18,6 +19,8 @@ from otgnet_jax.data.nodes import NodeTable
 from otgnet_jax.errors import InputError, warn
 from otgnet_jax.tables.columns import find, text_array
 from otgnet_jax.tables.table import column_key
+
+_BLOCK_ITEMS = 50_000
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,17 @@ class Content(NamedTuple):
             edited = np.union1d(edited, np.flatnonzero((stored != before).any(axis=1)))
         return edited
 
-    def features(self, ledger: Ledger, rows: np.ndarray) -> np.ndarray:
-        if self.encoder is None or not hashed_width(self.layout.text):
-            return ledger.features[rows]
-        hashed = encode(self.encoder, text_array(ledger.text[rows]))
-        return np.hstack([hashed, ledger.features[rows]]) if ledger.features.size else hashed
+    def write(self, file: Path, ledger: Ledger, rows: np.ndarray) -> None:
+        """These items' features as an .npy file, a block at a time."""
+        hashed = hashed_width(self.layout.text)
+        shape = len(rows), hashed + ledger.features.shape[1]
+        with file.open("wb") as out:
+            write_array_header_1_0(out, {"descr": "<f4", "fortran_order": False, "shape": shape})
+            for block in _blocks(rows):
+                parts = [ledger.features[block]]
+                if self.encoder is not None and hashed:
+                    parts.insert(0, encode(self.encoder, text_array(ledger.text[block])))
+                out.write(np.hstack(parts, dtype="<f4").tobytes())
 
 
 def wanted_columns(given: Sequence[str], past: FeatureLayout | None) -> dict[str, str | None]:
@@ -165,8 +174,13 @@ def _enter_embeddings(stored: np.ndarray, given: Embeddings, nodes: NodeTable) -
         if unknown.all():
             raise InputError(f"{given.source}: all {cause}, are no items.")
         warn(f"{given.source}: {cause}, are no items yet, and are not used.")
-    edited = changes.overwrite(stored, rows[~unknown], given.values[~unknown], blank=0)
+    blocks = _blocks(np.flatnonzero(~unknown))
+    edited = [changes.overwrite(stored, rows[at], given.values[at], blank=0) for at in blocks]
     if (bare := (nodes.position >= 0) & ~stored.any(axis=1)).any():
         example = nodes.ids[bare.argmax()].as_py()
         warn(f"{given.source}: lacks {bare.sum():,} items, such as {example!r}. They get zeros.")
-    return edited
+    return np.concatenate(edited)
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // _BLOCK_ITEMS + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ CAUTION = 0.85  # scales the logits until labels show that more or less is right
 FIRMNESS = 4  # the scales stay this many times closer to that than weights to their defaults
 TRUST_SAMPLE = 2000  # nodes
 THREADS = 3
-EVERYONE = slice(None)
+BLOCK_CELLS = 1 << 20  # nodes × classes that are combined at once
 
 
 class Verdict(NamedTuple):
@@ -43,7 +43,8 @@ class Member:
         self.direct = self.columns = list(experts.from_labels(sources, fit, kernel))
 
     def believe(self, weights: np.ndarray) -> None:
-        beliefs = softmax(combine(self.columns, weights, EVERYONE), axis=1)
+        beliefs = combine_all(self.columns, weights, len(self._sources.order), self.fit.classes)
+        beliefs = softmax(beliefs, axis=1)
         beliefs[self.fit.nodes] = 0
         beliefs[self.fit.nodes, self.fit.label] = 1
         self.columns = self.direct  # frees the last round's tables first
@@ -54,27 +55,27 @@ class Committee:
     def __init__(self, sources: Sources, known: Labels) -> None:
         self.sources, self.known = sources, known
 
-    @cached_property
     def kernel(self) -> KernelRidge | None:
         features = self.sources.features
         return None if features is None else KernelRidge(features, self.known)
 
-    def members(self, fits: Sequence[Labels]) -> list[Member]:
+    def members(self, fits: Sequence[Labels], kernel: KernelRidge | None) -> list[Member]:
         nodes = len(self.sources.order)
-        outputs = self.kernel.predict(fits, nodes) if self.kernel else [None] * len(fits)
+        outputs = kernel.predict(fits, nodes) if kernel else [None] * len(fits)
         return in_threads(partial(Member, self.sources), fits, outputs)
 
     def judge(self, rounds: int) -> Verdict:
         known, fold = self.known, self.known.folds()
         hidden = [known.take(fold == each) for each in range(fold.max() + 1)]
-        members = self.members([known, *(known.take(fold != f) for f in range(len(hidden)))])
+        fits = [known, *(known.take(fold != each) for each in range(len(hidden)))]
+        members = self.members(fits, self.kernel())
         # A class's only node cannot show how well that class is recognised.
         useful = np.flatnonzero(known.sizes()[known.label] > 1)[: WEIGHED_CELLS // known.classes]
         samples = [known.take(useful[fold[useful] == each]) for each in range(len(hidden))]
 
         def merged(columns: Iterable[list[Column]], weights: list[np.ndarray]) -> np.ndarray:
             pairs = zip(columns, weights, strict=True)
-            logits = combine(*next(pairs), EVERYONE)
+            logits = combine_all(*next(pairs), len(self.sources.order), known.classes)
             for part, pair in zip(hidden, pairs, strict=True):
                 logits[part.nodes] = combine(*pair, part.nodes)
             return logits
@@ -118,6 +119,15 @@ def combine(columns: Sequence[Column], weights: np.ndarray, rows: Rows) -> np.nd
         if weight:
             logits += weight * column.read(rows)
     return logits
+
+
+def combine_all(
+    columns: Sequence[Column], weights: np.ndarray, nodes: int, classes: int
+) -> np.ndarray:
+    step = max(BLOCK_CELLS // classes, 1)
+    return np.concatenate(
+        [combine(columns, weights, slice(at, at + step)) for at in range(0, nodes, step)]
+    )
 
 
 def _trust(columns: list[Column], weights: np.ndarray) -> dict[str, float]:

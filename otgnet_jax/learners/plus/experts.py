@@ -1,7 +1,7 @@
 """The experts. Each gives columns of evidence, which hold one number per node and class."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -42,12 +42,9 @@ def from_labels(sources: Sources, fit: Labels, kernel: np.ndarray | None) -> Ite
             "features", 0.3, lambda rows: np.log((kernel[rows] + shares).clip(0) + KERNEL_FLOOR)
         )
     if sources.links is not None:
-        met = sources.links @ one_hot
-        yield Column("links", 0.2, _class_table(met, (met.T @ one_hot).toarray()))
+        yield Column("links", 0.2, _class_table((sources.links @ one_hot).__getitem__, one_hot))
     if sources.gaps is not None:
-        yield Column(
-            "rhythm", 0.0, _class_table(sources.gaps, (sources.gaps.T @ one_hot).toarray())
-        )
+        yield Column("rhythm", 0.0, _class_table(sources.gaps.__getitem__, one_hot))
 
 
 def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
@@ -57,9 +54,8 @@ def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
         yield Column(kind, 0.2, _naive_bayes(tokens, beliefs))
     if sources.features is not None:
         yield Column("features", 0.0, _discriminant(sources.features, beliefs))
-    if sources.links is not None:
-        heard = sources.links @ beliefs
-        yield Column("links", 0.0, _class_table(heard, heard.T @ beliefs))
+    if (links := sources.links) is not None:
+        yield Column("links", 0.0, _class_table(lambda rows: links[rows] @ beliefs, beliefs))
 
 
 def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
@@ -67,28 +63,28 @@ def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
     return _linear(tokens, shown.to_pieces(SCALE * solve_dual(shown, fit.targets(), penalty)))
 
 
-def _class_table(counts: sparse.csr_array | np.ndarray, table: np.ndarray) -> Reader:
-    """The log-likelihood ratio of a node's counts under each class's totals in `table`.
+def _class_table(counts: Callable[[Rows], Any], members: Any) -> Reader:
+    """The log-likelihood ratio of a node's counts under the totals of each class's members.
 
     One node's events are far from independent, so the sum grows only as their square root.
     """
+    table = counts(slice(None)).T @ members
+    table = table.toarray() if sparse.issparse(table) else table
     overall = (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
     table += PSEUDO_COUNT * len(table) * overall
     ratios = np.log(table / table.sum(axis=0) / overall)
-    return lambda rows: counts[rows] @ ratios / np.sqrt(counts[rows].sum(axis=1) + 1)[:, None]
+    return lambda rows: (own := counts(rows)) @ ratios / np.sqrt(own.sum(axis=1) + 1)[:, None]
 
 
 def votes(weights: sparse.csr_array, beliefs: np.ndarray) -> Reader:
     """Each of a node's tokens votes with the mean belief of the other nodes that have it."""
-    holds = sparse.csr_array(
-        (np.ones_like(weights.data), weights.indices, weights.indptr), weights.shape
-    )
+    holds = weights.sign()
     part = 1 / np.maximum(holds.sum(axis=0), 1)
     means = holds.T @ beliefs * part[:, None]
     overall = (beliefs.sum(axis=0) + 0.5) / (len(beliefs) + beliefs.shape[1] / 2)
 
     def read(rows: Rows) -> np.ndarray:
-        own = holds[rows]
+        own = weights[rows].sign()
         cast = (own @ means - (own @ part)[:, None] * beliefs[rows]).clip(0)
         return np.log((cast / overall + VOTE_FLOOR) / (cast.sum(axis=1) + VOTE_FLOOR)[:, None])
 
