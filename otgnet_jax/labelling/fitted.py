@@ -23,7 +23,7 @@ def on_every_label(checkpoint: Checkpoint) -> Fitted:
     truth, history, memory = checkpoint.catalogue.truth, checkpoint.history, checkpoint.memory
     label = np.where(truth < len(history.class_task), truth, NO_LABEL)
     learner = PlusLearner(plus.METHOD, checkpoint.config)
-    if "logits" not in memory or not np.array_equal(label, history.label):
+    if "trust" not in memory or not np.array_equal(label, history.label):
         history = history._replace(label=label)
         memory = learner.solve(history, memory.get("ends", NO_ENDS))
     return Fitted(learner, history, memory)

@@ -142,6 +142,7 @@ def test_own_data_leads_with_the_latest_nodes(tmp_path):
     assert ODD not in html and set(items.text) & set(page.text)
     assert "february, by otgnet-plus" in page.text and "2026-01-01 to 2026-02-27" in html
     assert f"{latest['accuracy']:.1f}%" in page.text and "Training" not in page.text
+    assert f"<td>0%</td><td>100</td><td>{latest['accuracy']:.1f}</td>" in html
 
 
 def test_curves_may_have_gaps():

@@ -65,46 +65,52 @@ class Committee:
         return in_threads(partial(Member, self.sources), fits, outputs)
 
     def judge(self, rounds: int) -> Verdict:
-        known, fold = self.known, self.known.folds()
-        hidden = [known.take(fold == each) for each in range(fold.max() + 1)]
-        fits = [known, *(known.take(fold != each) for each in range(len(hidden)))]
-        members = self.members(fits, self.kernel())
-        # A class's only node cannot show how well that class is recognised.
-        useful = np.flatnonzero(known.sizes()[known.label] > 1)[: WEIGHED_CELLS // known.classes]
-        samples = [known.take(useful[fold[useful] == each]) for each in range(len(hidden))]
-
-        def merged(columns: Iterable[list[Column]], weights: list[np.ndarray]) -> np.ndarray:
-            pairs = zip(columns, weights, strict=True)
-            logits = combine_all(*next(pairs), len(self.sources.order), known.classes)
-            for part, pair in zip(hidden, pairs, strict=True):
-                logits[part.nodes] = combine(*pair, part.nodes)
-            return logits
-
+        folds = Folds(self.known, len(self.sources.order))
+        members = self.members(folds.fits, self.kernel())
         own = [[c for c in member.direct if c.kind in OWN_CONTENT] for member in members]
-        baseline = merged(own, _weigh(own[1:], samples))
-        weights = [_weigh([member.columns for member in members[1:]], samples)]
+        baseline = folds.merged(own, folds.weigh(own))
+        weights = [folds.weigh([member.columns for member in members])]
         for _ in range(rounds):
             in_threads(Member.believe, members, weights[-1])
-            weights.append(_weigh([member.columns for member in members[1:]], samples))
-        logits = merged([member.columns for member in members], weights[-1])
+            weights.append(folds.weigh([member.columns for member in members]))
+        logits = folds.merged([member.columns for member in members], weights[-1])
         trust = _trust(members[0].columns, weights[-1][0])
-        del members, own
+        sharpness = _sharpness(folds, self.sources.recency, logits)
+        return Verdict(logits * sharpness, baseline, weights, sharpness[:, 0], trust)
 
-        # New nodes are often harder than old ones, which would make the model too sure of them.
-        eras = [
-            np.interp(self.sources.recency, ERAS, era)[:, None].astype(np.float32) / FIRMNESS
-            for era in np.eye(len(ERAS))
+
+class Folds:
+    """Lists of columns and weights are per fit: on all labels, then without each fold."""
+
+    def __init__(self, known: Labels, nodes: int) -> None:
+        fold, self._shape = known.folds(), (nodes, known.classes)
+        numbers = range(fold.max() + 1)
+        self.fits = [known, *(known.take(fold != each) for each in numbers)]
+        self._hidden = [known.nodes[fold == each] for each in numbers]
+        # A class's only node cannot show how well that class is recognised.
+        useful = np.flatnonzero(known.sizes()[known.label] > 1)[: WEIGHED_CELLS // known.classes]
+        self._samples = [known.take(useful[fold[useful] == each]) for each in numbers]
+
+    def weigh(self, columns: Sequence[list[Column]]) -> np.ndarray:
+        """Weights from all folds' hidden nodes, then for each fold from the other folds' alone."""
+        samples, defaults = self._samples, np.array([column.default for column in columns[0]])
+        parts = [
+            np.stack([column.read(sample.nodes).T for column in own], dtype=np.float32)
+            for own, sample in zip(columns[1:], samples, strict=True)
         ]
-        scaled = [
-            Column("", CAUTION * FIRMNESS, lambda r, era=era: era[r] * logits[r]) for era in eras
-        ]
-        factors = _weigh([scaled] * len(hidden), samples)
-        sharpness = merged(
-            [[Column("", 0, era.__getitem__) for era in eras]] * len(factors), factors
-        )
-        return Verdict(
-            logits * sharpness, baseline, list(map(np.stack, weights)), sharpness[:, 0], trust
-        )
+        evidence = np.concatenate(parts, axis=2)
+        labels = np.concatenate([sample.label for sample in samples])
+        fold = np.repeat(np.arange(len(samples)), [len(sample.nodes) for sample in samples])
+        whole = fit_weights(evidence, labels, defaults)
+        others = (fold != each for each in range(len(samples)))
+        rest = [fit_weights(evidence.compress(o, 2), labels[o], defaults, whole) for o in others]
+        return np.stack([whole, *rest])
+
+    def merged(self, columns: Sequence[list[Column]], weights: np.ndarray) -> np.ndarray:
+        logits = combine_all(columns[0], weights[0], *self._shape)
+        for nodes, own, weight in zip(self._hidden, columns[1:], weights[1:], strict=True):
+            logits[nodes] = combine(own, weight, nodes)
+        return logits
 
 
 def in_threads(work: Callable, *arguments: Iterable) -> list[Any]:
@@ -138,18 +144,15 @@ def _trust(columns: list[Column], weights: np.ndarray) -> dict[str, float]:
     return {kind: own / max(*sway.values(), 1e-9) for kind, own in sway.items()}
 
 
-def _weigh(columns: Iterable[list[Column]], samples: Sequence[Labels]) -> list[np.ndarray]:
-    """Weights from all folds' hidden nodes, and then for each fold from the other folds' alone."""
-    parts = []
-    for own, sample in zip(columns, samples, strict=True):
-        parts.append(np.stack([column.read(sample.nodes).T for column in own], dtype=np.float32))
-        defaults = np.array([column.default for column in own])
-    evidence = np.concatenate(parts, axis=2)
-    labels = np.concatenate([sample.label for sample in samples])
-    fold = np.repeat(np.arange(len(samples)), [len(sample.nodes) for sample in samples])
-    whole = fit_weights(evidence, labels, defaults)
-    others = (fold != each for each in range(len(samples)))
-    return [
-        whole,
-        *(fit_weights(evidence.compress(o, 2), labels[o], defaults, whole) for o in others),
-    ]
+def _sharpness(folds: Folds, recency: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """[nodes, 1]. New nodes are often harder than old ones, and one scale would flatter them."""
+
+    def times(values: np.ndarray) -> list[list[Column]]:
+        def column(era: np.ndarray) -> Column:
+            part = np.interp(recency, ERAS, era).astype(np.float32)[:, None] / FIRMNESS
+            return Column("", CAUTION * FIRMNESS, lambda rows: part[rows] * values[rows])
+
+        return [list(map(column, np.eye(len(ERAS))))] * len(folds.fits)
+
+    scales = folds.merged(times(np.ones_like(logits[:, :1])), folds.weigh(times(logits)))
+    return scales.clip(0.01)  # zero would tie all classes

@@ -44,8 +44,8 @@ class PlusLearner(Learner):
         return Logits(logits, logits, memory["unknown"][nodes], memory["baseline"][nodes])
 
     def solved(self, memory: Memory, history: History) -> Memory:
-        """Checkpoints of format 1 held running sums in place of scores."""
-        return memory if "logits" in memory else self.solve(history, NO_ENDS)
+        """Older checkpoints held less, and those of format 1 only running sums."""
+        return memory if "trust" in memory else self.solve(history, memory.get("ends", NO_ENDS))
 
     def solve(self, history: History, ends: np.ndarray) -> Memory:
         from otgnet_jax.learners.plus.novelty import unknown
