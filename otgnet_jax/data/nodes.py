@@ -77,17 +77,16 @@ class FeatureRows:
         width = self.values.shape[1]
         result = np.zeros((len(rows), width), np.float32)
         step = _BLOCK_VALUES // max(width, 1)
-        for start in range(0, len(rows) if self.values.size else 0, step):
-            block, wanted = result[start : start + step], rows[start : start + step]
+        order = np.argsort(rows)[(rows < 0).sum() :]  # in the file's order
+        for start in range(0, len(order) if self.values.size else 0, step):
+            wanted = rows[places := order[start : start + step]]
             # A mapping holds on to all pages read, which would double the memory of a large file.
-            again = self.mapped and start > 0
-            values = self.from_file(Path(self.source)).values if again else self.values
+            values = self.from_file(Path(self.source)).values if self.mapped else self.values
             with np.errstate(over="ignore"):
-                block[:] = values.take(wanted, axis=0)
-            block[wanted < 0] = 0
+                result[places] = block = values[wanted].astype(np.float32, copy=False)
             if not np.isfinite(block).all():
                 at, column = np.argwhere(~np.isfinite(block))[0]
-                node = "" if ids is None else f"; node {ids[start + at]!r}"
+                node = "" if ids is None else f"; node {ids[places[at]]!r}"
                 raise InputError(
                     f"{self.source}, row {wanted[at]} (counted from 0{node}): "
                     f"feature {column} is {self.values[wanted[at], column]}, not a finite float32."
