@@ -88,10 +88,10 @@ def open_task(
 
     Where the data names tasks, the first one fixes the scales of the features. Otherwise they
     follow the facts, unless `rescale` is off because no training will adapt the weights to them.
-    A method that reads only the `raw` features in the facts gets no standardised copy.
+    A method that reads only the `raw` facts gets no counts, neighbours or standardised features.
     """
     facts, past = period.facts, before or _blank_history(period, neighbours)
-    history, numbers = past, np.arange(len(facts.events.time))
+    history, numbers = past, np.arange(0 if raw else len(facts.events.time))
     if _revises(past, period):
         uncounted = past._replace(**_no_counts(neighbours))
         history, _, _ = _count_events(uncounted, period, numbers[: period.first_event])

@@ -60,7 +60,7 @@ class Learner:
     # Whether it scores each labelled node without that node's label. Where the data names neither
     # tasks nor a split, `History.label` then holds every label.
     cross_validates = False
-    reads_text = False  # and the raw features: hashed text and `History.features` are not kept
+    reads_text = False  # and only raw facts: hashed text and all that `History` derives is left out
 
     def __init__(self, method: Method, config: Config) -> None:
         self.method = method

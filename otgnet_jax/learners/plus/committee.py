@@ -21,7 +21,7 @@ ERAS = (0, 0.5, 0.75, 0.9, 1)  # the recencies that each have their own scale of
 CAUTION = 0.85  # scales the logits until labels show that more or less is right
 FIRMNESS = 4  # the scales stay this many times closer to that than weights to their defaults
 TRUST_SAMPLE = 2000  # nodes
-THREADS = 3
+THREADS = 2
 BLOCK_CELLS = 1 << 20  # nodes × classes that are combined at once
 
 
