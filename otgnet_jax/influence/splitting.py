@@ -88,11 +88,11 @@ def _outputs(losses: Value, free: list[Value], data: list[Value]) -> list[Value]
 
     last = [step.outputs[0] for step in active if step not in closing and is_layer(step)]
     network = set(program.needed(last))
-    # A frozen bias, a temperature or the product of two towers still belongs to the network.
+    # A frozen bias, a temperature, a cap on logits or the product of two towers is network too.
     for step in active:
         taken = [x for x in step.inputs if x in activations]
         is_next = all(x.maker in network and users[x] == [step] for x in taken)
-        if is_next and degree(step) < math.inf and step not in closing:
+        if is_next and (degree(step) < math.inf or step.name == "tanh") and step not in closing:
             network.add(step)
     made = (x for step in active if step in network for x in step.outputs if x in activations)
     cut = [x for x in made if not network.issuperset(users[x])]
