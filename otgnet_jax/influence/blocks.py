@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from otgnet_jax.influence.parameters import Vector
-from otgnet_jax.influence.terms import Outer, Shape, Term, View, Whole, same_order, unviewed, viewed
+from otgnet_jax.influence.terms import Outer, Term, Whole, values_of
+from otgnet_jax.influence.views import Shape, View, same_order, unviewed, viewed
 
 MAX_WIDTH = 8192  # a wider side, such as a vocabulary, keeps its own axes as its basis
 
@@ -210,10 +211,6 @@ def block_gradient(block: Block, terms: list[list[Term]], like: Vector) -> tuple
 
     groups = products, rests[block.weight], rests[block.bias]
     return [[values_of(term) for term in group] for group in groups], make
-
-
-def values_of(term: Term) -> Any:
-    return (term.left, term.right) if isinstance(term, Outer) else term.value
 
 
 def _merged(rows: Array, right: Array) -> Array:

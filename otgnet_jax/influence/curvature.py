@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,10 +12,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 from optax import tree
 
-from otgnet_jax.influence import fitting, layerwise, products, program, trees
-from otgnet_jax.influence.arrays import on_any_mesh
-from otgnet_jax.influence.chunks import Chunk, on_devices
-from otgnet_jax.influence.compiling import compiled, from_shapes, is_tracing
+from otgnet_jax.influence import fitting, layerwise, products, trees
+from otgnet_jax.influence.chunks import Chunk
+from otgnet_jax.influence.compiling import is_tracing
 from otgnet_jax.influence.examples import Batches, Examples
 from otgnet_jax.influence.factors import Factors
 from otgnet_jax.influence.iterations import Iterate, Sampler
@@ -31,14 +30,23 @@ from otgnet_jax.influence.solution import (
     unmeasured,
 )
 from otgnet_jax.influence.solvers import Aids, solve_system, spectrum_for
-from otgnet_jax.influence.spectrum import DENSE_COLUMNS, Matvec, Spectrum
+from otgnet_jax.influence.spectrum import Spectrum
+from otgnet_jax.influence.systems import (
+    BUSY_PRODUCT,
+    chunk_solve,
+    chunk_spectrum,
+    compiled_precondition,
+    compiling,
+    convolves,
+    factor_solve,
+    round_length,
+    vectors_at_once,
+)
 from otgnet_jax.influence.thinning import thinned
 
 # Chosen by how well scores predict retraining, on the benchmarks' validation images.
 _RANKING_DAMPING = 1.5  # times the curvature's trace over the number of examples
-# Parameters times examples:
-_BUSY_PRODUCT = 2**25
-_LONG_PRODUCT = 2**33  # from here, a solve shows its progress
+_LONG_PRODUCT = 2**33  # parameters times examples; from here, a solve shows its progress
 
 
 class Curvature:
@@ -179,9 +187,9 @@ class Curvature:
     @functools.cached_property
     def _spectrum(self) -> Spectrum | None:
         if self._basis.whole and not self._steps_on_host:
-            return _chunk_spectrum(self._basis.whole, self.model, self.settings, kind=self.kind)
+            return chunk_spectrum(self._basis.whole, self.model, self.settings, kind=self.kind)
         with jax.disable_jit():
-            return spectrum_for(_compiling(self.product), self.model.free, self.settings)
+            return spectrum_for(compiling(self.product), self.model.free, self.settings)
 
     def _solve(self, vector: PyTree, aids: Aids, ranks: bool, stacked: bool) -> Solution:
         require_memory("The solve", self.solve_bytes)
@@ -203,7 +211,7 @@ class Curvature:
         is_rough = self.refine and self.settings.max_steps is None and not self.residual
         if not (is_rough and whole) or whole.sharding or self.kind == "hessian" or is_tracing():
             return self._basis
-        is_large = self.size * whole.rows > _BUSY_PRODUCT
+        is_large = self.size * whole.rows > BUSY_PRODUCT
         return thinned(self._basis, self.model) if is_large else self._basis
 
     @functools.cached_property
@@ -213,11 +221,9 @@ class Curvature:
         if not whole or is_tracing() or self.settings.solver not in ("cg", "lissa", "ekfac"):
             return False
         work = self.size * whole.rows
-        if work > _LONG_PRODUCT or work < _BUSY_PRODUCT // 64:
+        if work > _LONG_PRODUCT or work < BUSY_PRODUCT // 64:
             return work > _LONG_PRODUCT
-        return jax.default_backend() == "cpu" and _convolves(
-            self.model, trees.shapes(whole.data, 1)
-        )
+        return jax.default_backend() == "cpu" and convolves(self.model, trees.shapes(whole.data, 1))
 
     def _ranking(self) -> tuple[Any, Any]:
         """With more parameters than examples, little damping lets each be fitted on its own.
@@ -234,11 +240,11 @@ class Curvature:
             settings = dataclasses.replace(settings, damping=self.factor_damping)
         if self.uses_factors:
             aids = aids._replace(
-                preconditioner=jax.tree_util.Partial(_compiled_precondition, self.factors)
+                preconditioner=jax.tree_util.Partial(compiled_precondition, self.factors)
             )
         if whole and not self._steps_on_host:
             static = {"kind": self.kind, "sample_size": self.sample_size, "stacked": stacked}
-            return _chunk_solve(whole, self.model, vector, settings, aids, self.seed, **static)
+            return chunk_solve(whole, self.model, vector, settings, aids, self.seed, **static)
 
         def watch(state: Iterate) -> None:
             # Residuals fall about geometrically.
@@ -246,19 +252,19 @@ class Curvature:
             done = np.nanmax([fallen, np.max(state.steps) / settings.step_limit, bar.n])
             bar.update(min(done, 1) - bar.n)
 
-        matvec = functools.partial(self.product, copies=_copies(vector, settings, stacked))
+        matvec = functools.partial(self.product, copies=vectors_at_once(vector, settings, stacked))
         sampler = self._stream_sampler()
         # Only Python can read a stream or show progress. Without jit, loops are Python loops.
         with progress("solving", 1, self.examples.shows_progress) as bar, jax.disable_jit():
-            return solve_system(_compiling(matvec), vector, settings, aids, sampler, stacked, watch)
+            return solve_system(compiling(matvec), vector, settings, aids, sampler, stacked, watch)
 
     def _apply_factors(self, vector: PyTree, stacked: bool) -> Solution:
-        solution = _factor_solve(self.factors, vector, self.factor_damping, stacked=stacked)
+        solution = factor_solve(self.factors, vector, self.factor_damping, stacked=stacked)
         if not self.residual:
             return solution
 
         def residual(b: PyTree, x: PyTree) -> Array:
-            product = self.product(x, _copies(vector, self.settings, stacked))
+            product = self.product(x, vectors_at_once(vector, self.settings, stacked))
             missing = tree.norm(tree.sub(b, tree.add_scale(product, solution.damping, x)))
             return jnp.where(missing == 0, 0, missing / tree.norm(b))
 
@@ -276,113 +282,5 @@ class Curvature:
         def matvec(_: Array, vector: PyTree) -> PyTree:
             return products.mean_product(next(chunks), self.model, vector, curvature=self.kind)
 
-        steps = _round_length(sum(1 for _ in self._basis))
-        return Sampler(_compiling(matvec), jax.random.key(self.seed), steps)
-
-
-@on_any_mesh
-def hvp(
-    loss: Loss, params: PyTree, data: PyTree | Batches, vector: PyTree, **options: Any
-) -> PyTree:
-    """H · vector, for the Hessian H of the mean loss. For `options`, see `Curvature`."""
-    curvature = Curvature(loss, params, data, **options)
-    slots = curvature.model.slots
-    vector = slots.vector("vector", vector, curvature.model.free)
-    product, damping = curvature.product(vector), curvature.settings.damping
-    return slots.shaped(product if damping is None else tree.add_scale(product, damping, vector))
-
-
-@on_any_mesh
-def inverse_hvp(
-    loss: Loss, params: PyTree, data: PyTree | Batches, vector: PyTree, **options: Any
-) -> Solution:
-    """Solve (H + damping·I) x = vector. For `options`, see `Curvature` and `SolverSettings`."""
-    curvature = Curvature(loss, params, data, **options)
-    slots = curvature.model.slots
-    solution = curvature.solve(slots.vector("vector", vector, curvature.model.free))
-    return solution._replace(value=slots.shaped(solution.value))
-
-
-@on_any_mesh
-def fit_factors(loss: Loss, params: PyTree, data: PyTree | Batches, **options: Any) -> Factors:
-    """EK-FAC's factors, to be saved or used many times. For `options`, see `Curvature`."""
-    options.setdefault("solver", "ekfac")
-    return Curvature(loss, params, data, **options).factors
-
-
-@on_devices("kind")
-def _chunk_spectrum(
-    chunk: Chunk, model: Objective, settings: SolverSettings, *, kind: str
-) -> Spectrum | None:
-    copies = _copies(model.free, settings, stacked=False)
-    return spectrum_for(products.mean_operator(chunk, model, kind, copies), model.free, settings)
-
-
-@on_devices("kind", "sample_size", "stacked")
-def _chunk_solve(
-    chunk: Chunk,
-    model: Objective,
-    vector: PyTree,
-    settings: SolverSettings,
-    aids: Aids,
-    seed: Array,
-    *,
-    kind: str,
-    sample_size: int,
-    stacked: bool,
-) -> Solution:
-    # One large product keeps a CPU busy, and its vectors then stay in the cache.
-    in_turn = jax.default_backend() == "cpu" and chunk.rows * tree.size(model.free) > _BUSY_PRODUCT
-    copies = _copies(vector, settings, stacked and not in_turn)
-    matvec: Matvec = products.mean_operator(chunk, model, kind, copies)
-    sampler = None
-    if settings.solver == "stochastic_lissa":
-        sampled = functools.partial(products.sampled_product, chunk, model, kind, sample_size)
-        sampler = Sampler(sampled, jax.random.key(seed), _round_length(chunk.rows // sample_size))
-    return solve_system(matvec, vector, settings, aids, sampler, stacked, in_turn=in_turn)
-
-
-@from_shapes
-def _convolves(model: Objective, batch: PyTree) -> bool:
-    losses = program.record(model.losses, model.free, batch)[1]
-    return any(step.name == "conv_general_dilated" for step in program.needed([losses]))
-
-
-@compiled(static_argnames="power")
-def _precondition(factors: Factors, vector: PyTree, damping: Array, power: float = 1) -> PyTree:
-    # The system may do without damping where the factors are singular.
-    return factors.solve(vector, jnp.maximum(damping, 1e-3 * factors.damping), power)
-
-
-@compiled(static_argnames="stacked")
-def _factor_solve(factors: Factors, vector: PyTree, damping: Array, stacked: bool) -> Solution:
-    def solve(vector: PyTree) -> Solution:
-        solution = approximation(factors.solve(vector, damping), damping)
-        finite = jnp.isfinite(tree.sum(solution.value))
-        return solution._replace(status=jnp.where(finite, solution.status, Status.NOT_FINITE))
-
-    return (jax.lax.map(solve, vector) if stacked else solve(vector))._replace(damping=damping)
-
-
-def _copies(vector: PyTree, settings: SolverSettings, stacked: bool) -> int:
-    """How many vectors go through the model at once."""
-    rows = len(jax.tree.leaves(vector)[0]) if stacked else 1
-    return max(rows, DENSE_COLUMNS) if settings.solver == "exact" else rows
-
-
-def _round_length(samples_per_pass: int) -> int:
-    """Sampled products between two full ones: enough that the full ones are the lesser cost."""
-    return min(max(2 * samples_per_pass, 20), 500)
-
-
-def _compiling(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Turn jit back on inside `function`."""
-
-    def call(*arguments: PyTree, **named: Any) -> PyTree:
-        with jax.disable_jit(False):
-            return function(*arguments, **named)
-
-    return call
-
-
-_compiled_precondition = _compiling(_precondition)
+        steps = round_length(sum(1 for _ in self._basis))
+        return Sampler(compiling(matvec), jax.random.key(self.seed), steps)

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PyTree
 
 from otgnet_jax.influence import checks, products, trees
-from otgnet_jax.influence.arrays import as_array, as_arrays, automatic, on_host
+from otgnet_jax.influence.arrays import as_array, as_arrays
 from otgnet_jax.influence.chunks import Chunk, activation_bytes, batch_limit
 from otgnet_jax.influence.compiling import compiled, is_staging
 from otgnet_jax.influence.limits import progress
@@ -88,7 +88,7 @@ class Examples:
         seen, count = [], 0
         for batch in self.stream:
             data = as_arrays(self.name, self.stream.data(batch) if self.stream.data else batch)
-            if not _count_rows(self.name, data):
+            if not count_rows(self.name, data):
                 continue
             chunk = _chunk(self.name, data, None, self.batch_size)
             ids = np.arange(count, count + chunk.rows)
@@ -224,29 +224,6 @@ class Examples:
         return Examples(self.name, data, weights[rows], self.batch_size, self.shows_progress)
 
 
-def shard(
-    data: PyTree, mesh: Mesh | None = None, rows_per_process: int | None = None
-) -> tuple[PyTree, Array]:
-    """Spread this process's examples over its devices of `mesh`.
-
-    The default is the mesh from `jax.set_mesh`, or else all devices.
-    Returns the global data and its `weights`, which are 0 for the rows that pad each process's
-    share. Processes that hold different numbers of examples pass the same `rows_per_process`.
-    """
-    mesh = mesh or jax.sharding.get_mesh()
-    mesh = Mesh(np.array(jax.devices()), ("examples",)) if mesh.empty else automatic(mesh)
-    data = as_arrays("data", data, on_host)
-    rows, devices = _count_rows("data", data), len(mesh.local_devices)
-    if not 0 < rows <= (rows_per_process or rows):
-        raise ValueError(f"This process has {rows} examples; it needs 1 to rows_per_process.")
-    slots = np.arange(-(-(rows_per_process or rows) // devices) * devices)
-    padded = jax.tree.map(lambda x: x[np.minimum(slots, rows - 1)], data)
-    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    return jax.make_array_from_process_local_data(
-        sharding, (padded, (slots < rows).astype(np.float32))
-    )
-
-
 def _is_stream(data: Any) -> bool:
     is_leaf = isinstance(data, Iterator) or jax.tree_util.all_leaves([data])
     return (
@@ -256,7 +233,7 @@ def _is_stream(data: Any) -> bool:
     )
 
 
-def _count_rows(name: str, data: PyTree) -> int:
+def count_rows(name: str, data: PyTree) -> int:
     shapes = [np.shape(x) for x in jax.tree.leaves(data)]
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
         raise ValueError(
@@ -268,7 +245,7 @@ def _count_rows(name: str, data: PyTree) -> int:
 
 def _chunk(name: str, data: PyTree, weights: Any, batch_size: int | None) -> Chunk:
     data = as_arrays(name, data)
-    rows = _count_rows(name, data)
+    rows = count_rows(name, data)
     if rows == 0:
         raise ValueError(f"{name} has no examples.")
     if weights is not None:

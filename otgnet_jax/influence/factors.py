@@ -17,7 +17,7 @@ from otgnet_jax.influence.blocks import Bases, Block, Matrix, rotate
 from otgnet_jax.influence.compiling import compiled
 from otgnet_jax.influence.objective import Objective
 from otgnet_jax.influence.parameters import Vector
-from otgnet_jax.influence.terms import Shape
+from otgnet_jax.influence.views import Shape
 
 _FORMAT = 1
 

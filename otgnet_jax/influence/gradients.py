@@ -11,12 +11,13 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from otgnet_jax.influence import program, trees
-from otgnet_jax.influence.blocks import Block, Gradient, block_gradient, values_of
+from otgnet_jax.influence.blocks import Block, Gradient, block_gradient
 from otgnet_jax.influence.compiling import from_shapes
+from otgnet_jax.influence.decomposition import decompose
 from otgnet_jax.influence.objective import Objective
 from otgnet_jax.influence.parameters import Vector
 from otgnet_jax.influence.splitting import split_loss
-from otgnet_jax.influence.terms import Outer, Term, decompose
+from otgnet_jax.influence.terms import Outer, Term, values_of
 
 FEW_OUTPUTS = 32  # up to here, the criterion's Hessian is formed
 

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from otgnet_jax.influence.blocks import Gradient, values_of
+from otgnet_jax.influence.blocks import Gradient
 from otgnet_jax.influence.chunks import Chunk, map_batches, on_devices
 from otgnet_jax.influence.compiling import compiled
 from otgnet_jax.influence.factors import Factors
 from otgnet_jax.influence.gradients import Recording
 from otgnet_jax.influence.objective import Objective
 from otgnet_jax.influence.parameters import Vector
-from otgnet_jax.influence.terms import Outer, Term, same_order, unviewed, viewed
+from otgnet_jax.influence.terms import Outer, Term, values_of
+from otgnet_jax.influence.views import same_order, unviewed, viewed
 
 
 @compiled()

@@ -99,7 +99,7 @@ def test_default_refinement_thins_flat_examples_and_claims_no_residual(monkeypat
     def logistic(w, x):
         return jax.nn.softplus(x @ w)
 
-    monkeypatch.setattr(curvature, "_BUSY_PRODUCT", 0)
+    monkeypatch.setattr(curvature, "BUSY_PRODUCT", 0)
     x, w = normal(400, 3), np.float32([20, 0, 0])
     shares = special.expit(x @ w)
     matrix = (shares * (1 - shares) * x.T) @ x / 400 + 0.01 * np.eye(3)
