@@ -40,7 +40,7 @@ def checked(chunk: Chunk, model: Objective) -> Chunk:
     return chunk
 
 
-@on_devices(brief=True)
+@on_devices(runs="briefly")
 def _probe(chunk: Chunk, model: Objective) -> Bool[Array, "2"]:
     """Whether the loss is random, and whether it is coupled, on rows spread over the data."""
     real_so_far = jnp.cumsum(chunk.row_weights() > 0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,11 @@ from jaxtyping import PyTree
 
 from otgnet_jax import xla
 
-# The other scheduler holds all layers' results at once.
-_CPU = xla.OLDER_EMITTERS | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
+_CPU = {
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,  # it holds all layers' results at once
+    "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,  # each further part costs time
+}
+_EFFORT = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}
 
 
 def is_tracing() -> bool:
@@ -27,13 +31,13 @@ def is_staging() -> bool:
     return is_tracing() and isinstance(jax.device_put(0), jax.core.Tracer)
 
 
-def compiled(brief: bool = False, **options: Any) -> Callable[[Callable], Callable]:
-    """A `brief` function runs so little that optimising it would cost more than it saves."""
+def compiled(runs: str = "seldom", **options: Any) -> Callable[[Callable], Callable]:
+    """The less a function `runs`, the less time a CPU spends on optimising it."""
 
     def decorate(function: Callable) -> Callable:
         @functools.cache
         def jitted(platform: str | None) -> Callable:
-            tuning = platform and xla.options_for(platform, _CPU | (xla.BRIEF if brief else {}))
+            tuning = platform and xla.options_for(platform, _CPU | _EFFORT[runs])
             return jax.jit(function, compiler_options=tuning or None, **options)
 
         @functools.wraps(function)

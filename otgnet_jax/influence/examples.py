@@ -261,7 +261,7 @@ def _chunk(name: str, data: PyTree, weights: Any, batch_size: int | None) -> Chu
 _blend = compiled()(optax.incremental_update)
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def _usable(weights: Array) -> Array:
     return (jnp.isfinite(weights) & (weights >= 0)).all() & weights.any()
 

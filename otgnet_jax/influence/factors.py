@@ -120,7 +120,7 @@ def describe(model: Objective) -> tuple[tuple[str, Shape], ...]:
     return tuple(zip(model.slots.names, (x.shape for x in model.free), strict=True))
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def fingerprint(model: Objective) -> Array:
     """A few entries of each parameter, frozen ones too."""
     arrays = (x for x in (*model.free, *model.frozen) if jnp.issubdtype(x.dtype, jnp.floating))

@@ -177,7 +177,7 @@ def _add_covariances(
     return _accumulate(chunk, total, model, seed, term, **static)
 
 
-@compiled(brief=True)
+@compiled(runs="briefly")
 def _eigenvectors(covariance: Array) -> Array:
     scale = jnp.abs(covariance).max(axis=(1, 2), keepdims=True)
     return jnp.linalg.eigh(covariance / jnp.where(scale == 0, 1, scale))[1]
@@ -210,7 +210,7 @@ def _add_squares(
     return _accumulate(chunk, total, model, seed, term, **static)
 
 
-@on_devices("blocks", brief=True)
+@on_devices("blocks", runs="briefly")
 def _penalty(chunk: Chunk, model: Objective, bases: list[Bases], *, blocks: tuple) -> list[Matrix]:
     """The curvature of a penalty on each weight, in the blocks' bases."""
     parts = split_loss(model, chunk.batch(0, 1)[0])
@@ -224,7 +224,7 @@ def _penalty(chunk: Chunk, model: Objective, bases: list[Bases], *, blocks: tupl
         ]
 
 
-@compiled(brief=True, donate_argnums=0)
+@compiled(runs="briefly", donate_argnums=0)
 def _finish(
     squares: list, weight: Array, penalty: list | None, count: Array
 ) -> tuple[list, tuple[Array, Array]]:

@@ -96,7 +96,7 @@ def mean_gradient(chunk: Chunk, model: Objective) -> PyTree:
     return sum_batches(chunk, batching(chunk, model), term, tree.zeros_like(model.free))
 
 
-@on_devices("length", brief=True)
+@on_devices("length", runs="briefly")
 def block(chunk: Chunk, start: Array, *, length: int) -> tuple[PyTree, Float[Array, " length"]]:
     """`length` rows from `start` and their weights, on every device.
 
@@ -127,7 +127,7 @@ def example_gradients(model: Objective, batch: PyTree, weights: Array) -> PyTree
     return jax.vmap(gradient)(batch, weights)
 
 
-@on_devices("stacked")
+@on_devices("stacked", runs="hot")
 def slopes(
     chunk: Chunk, model: Objective, direction: PyTree, *, stacked: bool = False
 ) -> Float[Array, "*directions rows"]:

@@ -39,7 +39,7 @@ def thinned(examples: Examples, model: Objective) -> Examples:
     )
 
 
-@on_devices(brief=True)
+@on_devices(runs="briefly")
 def _bends(chunk: Chunk, model: Objective) -> Array:
     """The trace of each row's criterion's Hessian, or 1 where it has too many outputs to tell."""
 
