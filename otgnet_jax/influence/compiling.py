@@ -16,7 +16,7 @@ _CPU = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,  # it holds all layers' results at once
     "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,  # each further part costs time
 }
-_EFFORT = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}
+_EFFORT: dict[str, dict] = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}
 
 
 def is_tracing() -> bool:

@@ -129,7 +129,7 @@ _REMEDIES = {
     Status.TOLERANCE_MISSED: (
         "did not converge",
         "Raise max_steps, tol or damping, or leave damping and scale out to have them chosen. "
-        "A tol near float32's rounding needs jax_enable_x64, and a model in 16 bits one of 0.02.",
+        "A tol near float32's rounding needs jax_enable_x64, and a model in 16 bits a larger tol.",
     ),
     Status.DIVERGED: (
         "diverged",

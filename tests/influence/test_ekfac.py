@@ -203,6 +203,15 @@ def test_a_squeezed_sigmoid_before_a_squared_error_belongs_to_the_network():
     assert_close(found.eigenvalues[0].sum(), (jacobian**2).sum() / 12)
 
 
+def test_a_cap_on_the_logits_belongs_to_the_network():
+    def capped(w, batch):
+        return 2 * jnp.tanh(batch[0] @ w / 2)
+
+    parts, w = influence.ModelLoss(capped, lambda z, batch: entropy(z, batch[1])), 4 * normal(3, 3)
+    options = {"curvature": "gauss_newton", "check": False}
+    assert_close(*(influence.hvp(x, w, DATA, w, **options) for x in (parts.__call__, parts)))
+
+
 @pytest.mark.parametrize("kink", [jnp.abs, jax.nn.relu])
 def test_a_loss_without_curvature_gets_the_empirical_fisher(kink):
     x = np.abs(DATA[0])
