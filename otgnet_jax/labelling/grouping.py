@@ -11,9 +11,9 @@ from otgnet_jax.learners.plus.labels import Labels
 from otgnet_jax.learners.plus.sources import Sources
 
 POOL = 5000  # nodes that are compared with each other
-STRANGE = 0.97  # a group's nodes are stranger than this share of the labelled nodes
+STRANGE = 0.985  # a group's nodes are stranger than this share of the labelled nodes
 # Both as shares of the closeness within a known class:
-CLOSENESS = 0.25  # between a node and its group
+CLOSENESS = 0.2  # between a node and its group
 LEAD = 0.3  # by which a node is closer to its group than to any other group or class
 SMALLEST_GROUP = 10
 REGROUPINGS = 5

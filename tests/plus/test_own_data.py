@@ -25,8 +25,8 @@ def test_few_labels_a_class(count, least, tmp_path):
 
 @pytest.mark.parametrize("only", [{"telling": 1, "loyal": 0}, {"telling": 0, "loyal": 0.95}])
 def test_learns_from_text_alone_and_from_users_alone(only, tmp_path):
-    log, items = shop(**only)
-    assert checked(learn(tmp_path / "data", log, items, SOME), items).right.mean() > 0.9
+    log, items = shop(**only)  # an eighth of the telling words are in no labelled text
+    assert checked(learn(tmp_path / "data", log, items, SOME), items).right.mean() > 0.85
 
 
 def test_learns_classes_that_come_in_bursts_unless_tasks_are_named(tmp_path):

@@ -130,7 +130,7 @@ def combine(columns: Sequence[Column], weights: np.ndarray, rows: Rows) -> np.nd
 def combine_all(
     columns: Sequence[Column], weights: np.ndarray, nodes: int, classes: int
 ) -> np.ndarray:
-    step = max(BLOCK_CELLS // classes, 1)
+    step = max(BLOCK_CELLS // max(classes, 20), 1)
     return np.concatenate(
         [combine(columns, weights, slice(at, at + step)) for at in range(0, nodes, step)]
     )

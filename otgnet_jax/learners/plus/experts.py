@@ -19,6 +19,7 @@ KERNEL_FLOOR = 0.03  # under the outputs' logarithm; smaller outputs are noise
 PSEUDO_COUNT = 0.5  # per cell of a class table
 VOTE_FLOOR = 0.2  # votes for the classes' overall shares, added to every node's
 SAMPLE = 50_000  # nodes that a model is fitted on, where it reads unlabelled ones too
+RELUS = 256
 SHRINKAGE = 0.25  # of the mean variance, added to each feature's
 SMOOTHING = 0.1  # of the mean count, added to each of naive Bayes's counts
 
@@ -45,6 +46,8 @@ def from_labels(sources: Sources, fit: Labels, kernel: np.ndarray | None) -> Ite
         yield Column("links", 0.2, _class_table((sources.links @ one_hot).__getitem__, one_hot))
     if sources.gaps is not None:
         yield Column("rhythm", 0.0, _class_table(sources.gaps.__getitem__, one_hot))
+    if sources.activity is not None:
+        yield Column("rhythm", 0.0, _curved_ridge(sources.activity, fit))
 
 
 def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
@@ -61,6 +64,20 @@ def from_beliefs(sources: Sources, beliefs: np.ndarray) -> Iterator[Column]:
 def _ridge(tokens: Tokens, fit: Labels, penalty: float) -> Reader:
     shown = tokens.take(fit.nodes)
     return _linear(tokens, shown.to_pieces(SCALE * solve_dual(shown, fit.targets(), penalty)))
+
+
+def _curved_ridge(inputs: np.ndarray, fit: Labels) -> Reader:
+    """Ridge regression on a few numbers and on ReLUs of fixed projections of them."""
+    projections = np.random.default_rng(0).standard_normal((inputs.shape[1], RELUS), np.float32)
+
+    def expanded(rows: Rows) -> np.ndarray:
+        return np.hstack([inputs[rows], closed_form.random_features(inputs[rows], projections)])
+
+    shown, mean = expanded(fit.nodes), expanded(slice(SAMPLE)).mean(axis=0)
+    shown -= mean
+    factor = closed_form.factorise(shown.T @ shown, 1.0)
+    weights = SCALE * closed_form.solve(factor, shown.T @ fit.targets())
+    return lambda rows: expanded(rows) @ weights - mean @ weights
 
 
 def _class_table(counts: Callable[[Rows], Any], members: Any) -> Reader:

@@ -61,6 +61,7 @@ class Sources(NamedTuple):
     features: np.ndarray | None  # [nodes, width], rows of unit length
     links: sparse.csr_array | None  # [nodes, nodes]
     gaps: sparse.csr_array | None  # [nodes, lengths]
+    activity: np.ndarray | None  # [nodes, width]: the shares of those lengths, and some totals
     recency: np.ndarray  # [nodes]: the share of the nodes that appeared earlier
 
 
@@ -91,7 +92,8 @@ def prepare(facts: Facts, labels: int, ends: np.ndarray, without: frozenset[str]
         features = directions(facts.own_features, order)
     tokens = {kind: each for kind, each in tokens.items() if each.weights.nnz}
     gaps = None if "rhythm" in without else _gaps(events, ends, nodes)
-    return Sources(order, tokens, features, links, gaps, np.nan_to_num(recency, nan=1))
+    activity = None if gaps is None else _activity(gaps.toarray(), tokens)
+    return Sources(order, tokens, features, links, gaps, activity, np.nan_to_num(recency, nan=1))
 
 
 def first_times(facts: Facts) -> np.ndarray:
@@ -160,6 +162,14 @@ def _gaps(events: Events, ends: np.ndarray, nodes: int) -> sparse.csr_array | No
     waits = np.diff(time)[within]
     bins = np.where(waits > 0, np.frexp(waits)[1].clip(-63, 64) + 64, 0)
     return _trimmed(_counts(node[1:][within], bins, nodes))
+
+
+def _activity(gaps: np.ndarray, tokens: dict[str, Tokens]) -> np.ndarray:
+    waits = gaps.sum(axis=1, keepdims=True)
+    sizes = [np.diff(each.weights.indptr) for kind, each in tokens.items() if kind != "time"]
+    columns = [np.sqrt(gaps / (waits + 1)), np.log1p(waits) / 4, *np.log1p(sizes) / 2]
+    rows = np.column_stack(columns).astype(np.float32)
+    return rows - rows.mean(axis=0)
 
 
 def _counts(row: np.ndarray, column: np.ndarray, rows: int, columns: int = 0) -> sparse.csr_array:
