@@ -47,7 +47,7 @@ def decompose(gradients: Sequence[Value]) -> list[list[Term]]:
         elif step.name == "mul" and (scalars := [x for x in step.inputs if not x.shape]):
             rest = step.inputs[step.inputs[0] is scalars[0]]
             yield from (_scaled(term, scalars[0]) for term in terms(rest, view, set()))
-        elif step.name == "scan" and "num_carry" in step.params:
+        elif step.name == "scan":
             yield from through_scan(step, value, view, sums) or [whole]
         elif step.name == "split" and step.params["axis"] == len(value.shape) - 1:
             start = int(sum(step.params["sizes"][: step.outputs.index(value)]))

@@ -127,7 +127,10 @@ class OpenScan:
 
     def __init__(self, scan: Operation) -> None:
         self.scan, self.length = scan, scan.params["length"]
-        self.constants, self.carried = scan.params["num_consts"], scan.params["num_carry"]
+        if "ft_in" in scan.params:  # newer releases of JAX
+            self.constants, self.carried, _ = map(len, scan.params["ft_in"].unpack())
+        else:
+            self.constants, self.carried = scan.params["num_consts"], scan.params["num_carry"]
         self.inputs, self.outputs = opened(scan.params["jaxpr"])
         scan.run = self._run
 
