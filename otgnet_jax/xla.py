@@ -2,7 +2,7 @@
 
 import os
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -11,22 +11,25 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
         "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),  # parts cost time
     },
     "gpu": {"xla_gpu_deterministic_ops": True},  # otherwise scattered sums are added in any order
 }
-# Each of these is for `on_cpu`.
-OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}  # they compile a third sooner
-BRIEF = OLDER_EMITTERS | {"xla_backend_optimization_level": 0}  # for code that runs very little
-# Leaves matrix products to Eigen, which shares small ones between cores better than YNNPACK.
-SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+# The less a function runs, the less time a CPU spends on optimising it.
+Runs = Literal["hot", "seldom", "briefly"]
+_EFFORT: dict[Runs, dict[str, Any]] = {
+    "hot": {},
+    "seldom": {"xla_cpu_use_fusion_emitters": False},  # the older ones compile a third sooner
+    "briefly": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
+}
 
 
-def options_for(platform: str, on_cpu: dict[str, Any]) -> dict[str, Any]:
+def options_for(platform: str, runs: Runs, on_cpu: dict[str, Any]) -> dict[str, Any]:
     """XLA's options change between releases, so one that it refuses is left out.
 
     So is one that the user has set in XLA_FLAGS.
     """
-    wanted = _OPTIONS.get(platform, {}) | (on_cpu if platform == "cpu" else {})
+    wanted = _OPTIONS.get(platform, {}) | (_EFFORT[runs] | on_cpu if platform == "cpu" else {})
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: x for name, x in wanted.items() if name not in flags and _accepted(name, x)}
 

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
-from typing import Any, Literal
+from typing import Any
 
 import jax
 
 from otgnet_jax import xla
 from otgnet_jax.engine import seeds
 
+# Leaves matrix products to Eigen, which shares small ones between cores better than YNNPACK.
+_CPU = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
 
 class Compiled:
     """A function whose first `static` arguments are hashable settings."""
 
     def __init__(
-        self, function: Callable, static: int, donate: int | tuple[int, ...], on_cpu: dict
+        self, function: Callable, static: int, donate: int | tuple[int, ...], runs: xla.Runs
     ) -> None:
         @wraps(function)
         def for_all_seeds(*arguments: Any) -> Any:
@@ -26,7 +29,7 @@ class Compiled:
                 for_all_seeds,
                 static_argnums=range(static),
                 donate_argnums=donate,
-                compiler_options=xla.options_for(platform, xla.SMALL_PRODUCTS | on_cpu),
+                compiler_options=xla.options_for(platform, runs, _CPU),
             )
 
         self.function, self.static, self.for_platform = function, static, for_platform
@@ -40,10 +43,6 @@ class Compiled:
 
 
 def compiled(
-    static: int = 0,
-    donate: int | tuple[int, ...] = (),
-    runs: Literal["hot", "seldom", "briefly"] = "hot",
+    static: int = 0, donate: int | tuple[int, ...] = (), runs: xla.Runs = "hot"
 ) -> Callable[[Callable], Compiled]:
-    """The less a function `runs`, the less time a CPU spends on optimising it."""
-    on_cpu = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}[runs]
-    return partial(Compiled, static=static, donate=donate, on_cpu=on_cpu)
+    return partial(Compiled, static=static, donate=donate, runs=runs)

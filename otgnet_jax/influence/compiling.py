@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,8 @@ from jaxtyping import PyTree
 
 from otgnet_jax import xla
 
-_CPU = {
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,  # it holds all layers' results at once
-    "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,  # each further part costs time
-}
-_EFFORT: dict[str, dict] = {"hot": {}, "seldom": xla.OLDER_EMITTERS, "briefly": xla.BRIEF}
+# That scheduler holds all layers' results at once.
+_CPU = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 def is_tracing() -> bool:
@@ -31,13 +27,11 @@ def is_staging() -> bool:
     return is_tracing() and isinstance(jax.device_put(0), jax.core.Tracer)
 
 
-def compiled(runs: str = "seldom", **options: Any) -> Callable[[Callable], Callable]:
-    """The less a function `runs`, the less time a CPU spends on optimising it."""
-
+def compiled(runs: xla.Runs = "seldom", **options: Any) -> Callable[[Callable], Callable]:
     def decorate(function: Callable) -> Callable:
         @functools.cache
         def jitted(platform: str | None) -> Callable:
-            tuning = platform and xla.options_for(platform, _CPU | _EFFORT[runs])
+            tuning = platform and xla.options_for(platform, runs, _CPU)
             return jax.jit(function, compiler_options=tuning or None, **options)
 
         @functools.wraps(function)

@@ -45,13 +45,13 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch, stacking):
 
 def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    options = xla.options_for("gpu", xla.BRIEF)
+    options = xla.options_for("gpu", "briefly", {})
     assert options == {"xla_gpu_deterministic_ops": True}
     assert jax.jit(abs, compiler_options=options)(-1) == 1  # XLA refuses names it does not know
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
-    assert xla.options_for("gpu", xla.BRIEF) == {}
+    assert xla.options_for("gpu", "briefly", {}) == {}
 
 
 def test_an_option_that_xla_lacks_is_left_out():
-    wanted = xla.options_for("cpu", {})
-    assert wanted and xla.options_for("cpu", {"xla_cpu_of_another_release": 1}) == wanted
+    wanted = xla.options_for("cpu", "hot", {})
+    assert wanted and xla.options_for("cpu", "hot", {"xla_cpu_of_another_release": 1}) == wanted
