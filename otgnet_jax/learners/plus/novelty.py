@@ -43,7 +43,7 @@ def _lack_of_labels(sources: Sources, known: np.ndarray, trust: dict[str, float]
     columns = np.stack([*intercepts, *signs.values()], dtype=np.float32)
     evidence = columns[:, None, :SAMPLE] * np.arange(2, dtype=np.float32)[:, None]
     weights = fit_weights(evidence, lacks[:SAMPLE].astype(int), np.zeros(len(columns)))
-    return weights * np.float32([0, 0, *map(trust.get, signs)]) @ columns
+    return weights * np.array([0, 0, *(trust[kind] for kind in signs)], np.float32) @ columns
 
 
 def _left_out(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
