@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from otgnet_jax.engine import heap
 from otgnet_jax.learners.plus import experts
 from otgnet_jax.learners.plus.experts import Column, Rows
 from otgnet_jax.learners.plus.labels import Labels
@@ -71,6 +72,7 @@ class Committee:
         baseline = folds.merged(own, folds.weigh(own))
         weights = [folds.weigh([member.columns for member in members])]
         for _ in range(rounds):
+            heap.trim()
             in_threads(Member.believe, members, weights[-1])
             weights.append(folds.weigh([member.columns for member in members]))
         logits = folds.merged([member.columns for member in members], weights[-1])
