@@ -3,7 +3,6 @@
 Each is a plug-in, and none is given a hidden label.
 """
 
-import statistics
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,11 +16,14 @@ import typer
 from jaxtyping import Array, PRNGKeyArray
 
 import otgnet_jax as otg
+from experiments.tables.formats import ResultTable
+from experiments.tables.rows import spread
 from otgnet_jax import triads
 from otgnet_jax.cli.exits import run_app
-from otgnet_jax.data.graph import TEST
+from otgnet_jax.data.graph import TEST, VAL
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.history import History, Task
+from otgnet_jax.graph.neighbours import Latest
 from otgnet_jax.learners.temporal import Start, TemporalLearner
 from otgnet_jax.methods.learner import Learned, Logits, Memory, Method, Recorder
 from otgnet_jax.methods.triad_replay import TriadReplay
@@ -31,16 +33,13 @@ from otgnet_jax.runs import scoring
 
 
 class FrozenHeads(OTGNet):
-    """The last layer keeps its random start."""
-
-    def setup(self) -> None:
-        super().setup()
-        spread = nn.initializers.normal((2 / (self.config.head_width + 3)) ** 0.5)  # Glorot's
-        self.frozen = self.param("frozen", spread, (self.config.head_width, self.classes))
+    """The last layer keeps its random start, which the authors draw from one fixed seed."""
 
     def classify(self, embedding: Array, features: Array, key: PRNGKeyArray | None) -> Array:
         hidden = nn.relu(self.head_state(embedding) + self.head_features(features))
-        return dropout(key, 0, hidden, self.config.dropout) @ jax.lax.stop_gradient(self.frozen)
+        spread = (2 / (self.config.head_width + 3)) ** 0.5  # Glorot's, for three classes
+        head = np.random.default_rng(0).normal(0, spread, (self.classes, self.config.head_width))
+        return dropout(key, 0, hidden, self.config.dropout) @ np.float32(head.T)
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Logged(TemporalLearner):
 
 
 class SavedStates(Logged):
-    """Only stored nodes carry a state into a task. A node is scored on its own period's states."""
+    """Only stored nodes carry a state into a task. A node is scored as its own period ended."""
 
     def start(self, memory: Memory | None, task: Task, record: Recorder) -> Start:
         if memory:
@@ -106,33 +105,46 @@ class SavedStates(Logged):
         return super().start(memory, task, record)
 
     def remember(self, memory: Memory, before: Memory | None, task: Task) -> None:
-        memory["saved"] = (before or {}).get("saved", {}) | {f"{task.index:04}": memory["state"]}
+        history = task.history
+        now = {"state": memory["state"], "guess": history.guess, "latest": history.latest._asdict()}
+        memory["saved"] = (before or {}).get("saved", {}) | {f"{task.index:04}": now}
 
     def score(self, memory: Memory, history: History, nodes: np.ndarray) -> Logits:
         found = super().score(memory, history, nodes)
-        for _, state in sorted(memory["saved"].items(), reverse=True):
-            arrived = nodes < len(state)  # rows are in order of arrival
-            then = super().score(memory | {"state": state}, history, nodes[arrived])
-            found.logits[arrived] = then.logits
+        for _, saved in sorted(memory["saved"].items(), reverse=True):
+            arrived = nodes < len(saved["state"])  # rows are in order of arrival
+            then = history._replace(guess=saved["guess"], latest=Latest(**saved["latest"]))
+            scored = super().score(memory | {"state": saved["state"]}, then, nodes[arrived])
+            found.logits[arrived] = scored.logits
         return found
 
 
 PLAIN = Method(OTGNet, TriadReplay, learner=Logged)
-DEPARTURES = {
-    "none": PLAIN,
-    "heads that are never trained": replace(PLAIN, backbone=FrozenHeads),
-    "states reset, and saved per task": replace(PLAIN, learner=SavedStates),
-    "influence without Hessian, and with the wrong sign": replace(PLAIN, strategy=WrongInfluence),
-    "all three": Method(FrozenHeads, WrongInfluence, learner=SavedStates),
+METHODS = {
+    "plain": PLAIN,
+    "frozen-heads": replace(PLAIN, backbone=FrozenHeads),
+    "saved-states": replace(PLAIN, learner=SavedStates),
+    "wrong-influence": replace(PLAIN, strategy=WrongInfluence),
+    "all-departures": Method(FrozenHeads, WrongInfluence, learner=SavedStates),
+}
+# Each row's method, and how it is scored.
+ROWS: dict[str, tuple[str, dict[str, bool]]] = {
+    "None": ("plain", {}),
+    "Heads that are never trained": ("frozen-heads", {}),
+    "States reset, and saved per task": ("saved-states", {}),
+    "Influence with no Hessian and the wrong sign": ("wrong-influence", {}),
+    "Results filed under the wrong nodes": ("plain", {"misfile": True}),
+    "No test node that meets a validation node": ("plain", {"narrow": True}),
+    "The first three together": ("all-departures", {}),
+    "All five together": ("all-departures", {"misfile": True, "narrow": True}),
 }
 
 
-def misfiled(ends: np.ndarray, asked: np.ndarray, right: np.ndarray, batch_size: int) -> float:
-    """The accuracy when a batch's k-th test result is filed under the node of its k-th event.
+def misfiled(ends: np.ndarray, asked: np.ndarray, right: np.ndarray, batch_size: int) -> np.ndarray:
+    """What is left when a batch's k-th result is filed under the node of its k-th event.
 
-    `ends` is [events, 2]; `asked` and `right` are masks over nodes.
+    `ends` is [test events, 2]; `asked` and `right` are masks over nodes.
     """
-    ends = ends[asked[ends].any(axis=1)]
     event, side = np.nonzero(asked[ends])
     table = pd.DataFrame(
         {"batch": event // batch_size, "side": side, "right": right[ends[event, side]]}
@@ -140,47 +152,72 @@ def misfiled(ends: np.ndarray, asked: np.ndarray, right: np.ndarray, batch_size:
     place = table.batch * batch_size + table.groupby(["batch", "side"]).cumcount()
     table["node"] = ends[place, side]
     last = table.sort_values(["batch", "side"], kind="stable").drop_duplicates("node", keep="last")
-    return 100 * float(last.right.mean())
+    return last.right.to_numpy()
 
 
-def misfiled_summary(result: otg.Result) -> scoring.Summary:
-    last, matrix = result.checkpoint, []
-    catalogue, events, bounds = last.catalogue, last.history.facts.events, [0]
-    ends, own_task = np.c_[events.src, events.dst], catalogue.class_task[catalogue.truth]
-    for notes in (entry["notes"] for entry in last.log):
-        logits, right = np.array(notes["logits"]), np.zeros(len(own_task), bool)
+def summary(result: otg.Result, misfile: bool = False, narrow: bool = False) -> scoring.Summary:
+    """Task-incremental AP and AF, with either of the two departures in scoring."""
+    last = result.checkpoint
+    catalogue, events = last.catalogue, last.history.facts.events
+    notes = [entry["notes"] for entry in last.log]
+    periods = np.split(np.c_[events.src, events.dst], [each["events"] for each in notes[:-1]])
+    is_test, own_task = catalogue.split == TEST, catalogue.class_task[catalogue.truth]
+
+    def accuracy(task: int, right: np.ndarray, arrived: int) -> float | None:
+        ends, asked = periods[task], is_test & (own_task == task)
+        asked[arrived:] = False
+        if narrow:
+            asked &= np.isin(np.arange(len(asked)), ends)
+            asked[ends[(catalogue.split[ends] == VAL).any(axis=1)]] = False
+        tested = ends[is_test[ends].any(axis=1)]
+        filed = misfiled(tested, asked, right, last.config.batch_size) if misfile else right[asked]
+        return 100 * float(filed.mean()) if len(filed) else None
+
+    matrix = []
+    for learned, entry in enumerate(last.log, 1):
+        logits, right = np.array(entry["notes"]["logits"]), np.zeros(len(own_task), bool)
         nodes = np.flatnonzero(last.history.held_out)[: len(logits)]
         truth = np.minimum(catalogue.truth[nodes], logits.shape[1] - 1)
-        right[nodes] = (
-            scoring.within_task(logits, truth, catalogue.class_task[: logits.shape[1]]) == truth
-        )
-        bounds.append(notes["events"])
-        asked = [(catalogue.split == TEST) & (own_task == task) for task in range(len(bounds) - 1)]
-        periods, size = np.split(ends, bounds[1:]), last.config.batch_size
-        matrix.append([misfiled(*pair, right, size) for pair in zip(periods, asked, strict=False)])
-    return scoring.summarise(matrix)  # type: ignore[arg-type]
+        known = catalogue.class_task[: logits.shape[1]]
+        right[nodes] = scoring.within_task(logits, truth, known) == truth
+        matrix.append([accuracy(task, right, entry["nodes"]) for task in range(learned)])
+    return scoring.summarise(matrix)
+
+
+def table(graph: otg.TemporalGraph, preset: str, seeds: int, **settings: Any) -> ResultTable:
+    config, results = otg.Config.create(preset, **settings), {}
+    for name, method in METHODS.items():
+        otg.register(name, method)
+        configs = (config.with_settings(method=name, seed=s, split_seed=s) for s in range(seeds))
+        results[name] = [otg.run(graph, each) for each in configs]
+    rows: list[dict[Any, Any]] = []
+    for row, (name, scored) in ROWS.items():
+        ap, af, *_ = zip(*(summary(result, **scored) for result in results[name]), strict=True)
+        rows.append({"Departure": row, "AP": spread(ap), "AF": spread(af)})
+    changes = "; ".join(f"{name} = {value}" for name, value in settings.items())
+    caption = (
+        f"OTGNet's task-incremental test AP and AF in percent: mean ± standard deviation over "
+        f"{seeds} seeds, each with its own split. Settings are the paper's for "
+        f"{preset.capitalize()}, except: {changes}."
+    )
+    return ResultTable("departures", "The departures of the authors' code", caption, rows)
 
 
 def main(
     data: Path,
+    out: Annotated[Path | None, typer.Option(help="A folder for the table's files.")] = None,
     preset: str = "yelp",
     epochs: int = 15,
-    seeds: Annotated[int, typer.Option(min=2, help="Each also draws its own split.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="Each also draws its own split.")] = 3,
 ) -> None:
-    """Print task-incremental AP and AF with each departure, scored rightly and misfiled."""
+    """Print task-incremental AP and AF with each departure, and with all of them."""
     otg.use_compilation_cache()
-    config = otg.Config.create(preset, epochs=epochs)
-    graph = otg.load(data, classes_per_task=config.classes_per_task)
-    print("| Departure | AP | AF | AP, misfiled | AF, misfiled |\n|---|--:|--:|--:|--:|")
-    for name, method in DEPARTURES.items():
-        otg.register(name, method)
-        configs = (config.with_settings(method=name, seed=s, split_seed=s) for s in range(seeds))
-        results = [otg.run(graph, each) for each in configs]
-        rows = [(*r.task_incremental[:2], *misfiled_summary(r)[:2]) for r in results]
-        cells = (
-            f"{statistics.mean(c):.1f} ± {statistics.stdev(c):.1f}" for c in zip(*rows, strict=True)
-        )
-        print("|", " | ".join([name, *cells]), "|", flush=True)
+    graph = otg.load(data, classes_per_task=otg.Config.create(preset).classes_per_task)
+    found = table(graph, preset, seeds, epochs=epochs)
+    print(found.markdown())
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        found.write(out)
 
 
 if __name__ == "__main__":

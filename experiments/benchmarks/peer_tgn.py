@@ -22,9 +22,8 @@ def tgn_epoch(library: str, task: Task, config: Config) -> Callable[[], float]:
     history, events, width = task.history, task.training.events, config.width
     nodes, device, time_width = len(history.label), peer_device(), config.time_width
     columns = events.src, events.dst, events.time - events.time[0]
-    tgn, loader = {"torch_geometric": _pyg, "tgm": _tgm}[library](
-        *(torch.tensor(column.astype(np.int64), device=device) for column in columns), nodes, config
-    )
+    src, dst, time = (torch.tensor(column.astype(np.int64), device=device) for column in columns)
+    tgn, loader = (_tgm if library == "tgm" else _pyg)(src, dst, time, nodes, config)
     features = torch.tensor(history.features, device=device)
     label = torch.tensor(history.label, device=device).long()
 

@@ -128,7 +128,7 @@ def time_table(rows: Sequence[MethodRow]) -> ResultTable:
 
         return {
             "Data": row.data,
-            "Method": row.method,
+            "Method": paper.printed(row.method),
             "Training epoch": per_task("train_epoch"),
             "Validation": per_task("validate_epoch"),
             "Selection": per_task("select"),

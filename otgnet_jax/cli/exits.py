@@ -1,6 +1,5 @@
 """Turns each expected failure into one message and an exit status."""
 
-import atexit
 import gc
 import signal
 import sys
@@ -14,7 +13,6 @@ from otgnet_jax.errors import InputError, InputWarning, TrainingError
 
 def run_app(app: Callable[[], None]) -> None:
     gc.set_threshold(200_000)  # importing and tracing make many objects, and little garbage
-    atexit.register(gc.freeze)  # nor need the exit search them
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     usual = warnings.formatwarning
 

@@ -15,6 +15,7 @@ FEATURE_CLIP = 10.0
 FEW_VALIDATION_NODES = 50
 OLDER_VALIDATION_NODES = 300
 SCALE_ROWS = 1 << 17  # about this many, evenly spread, give a column's mean and scale
+AGE_EVENTS = 1 << 18
 
 
 class Period(NamedTuple):
@@ -201,7 +202,8 @@ def _standardised(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> 
 
 
 def _median_age(index: NeighbourIndex) -> np.ndarray:
-    ends = index.events.ends()
+    """Over at most `AGE_EVENTS` events, evenly spread."""
+    ends = index.events.take(slice(None, None, len(index.events.time) // AGE_EVENTS + 1)).ends()
     found = index.before(ends.src, ends.time)
     ages = (ends.time[:, None] - found.times)[found.nodes != NOBODY]
     return np.asarray(np.median(ages) if ages.size else np.inf)
