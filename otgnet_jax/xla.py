@@ -9,7 +9,6 @@ import numpy as np
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
-        "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),  # parts cost time
     },
@@ -18,8 +17,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 # The less a function runs, the less time a CPU spends on optimising it.
 Runs = Literal["hot", "seldom", "briefly"]
 _EFFORT: dict[Runs, dict[str, Any]] = {
-    "hot": {},
-    "seldom": {"xla_cpu_use_fusion_emitters": False},  # the older ones compile a third sooner
+    # At level 1, a scatter is 50 times slower unless its rows' length is a multiple of four.
+    "hot": {"xla_backend_optimization_level": 2},
+    # The older emitters compile a third sooner.
+    "seldom": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
     "briefly": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
 
