@@ -3,6 +3,7 @@
 Each is a plug-in, and none is given a hidden label.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,10 +22,14 @@ from experiments.tables.rows import spread
 from otgnet_jax import triads
 from otgnet_jax.cli.exits import run_app
 from otgnet_jax.data.graph import TEST, VAL
+from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.engine.snapshot import Snapshot
+from otgnet_jax.engine.workspace import Workspace
 from otgnet_jax.graph.history import History, Task
-from otgnet_jax.graph.neighbours import Latest
+from otgnet_jax.graph.neighbours import Latest, NeighbourIndex
 from otgnet_jax.learners.temporal import Start, TemporalLearner
+from otgnet_jax.methods import buffer
+from otgnet_jax.methods.buffer import Buffer
 from otgnet_jax.methods.learner import Learned, Logits, Memory, Method, Recorder
 from otgnet_jax.methods.triad_replay import TriadReplay
 from otgnet_jax.models import OTGNet
@@ -58,6 +63,20 @@ class WrongInfluence(TriadReplay):
         own, scores = -slopes[: len(task.fresh)], np.zeros(len(task.history.label))
         scores[task.fresh] = (own - own.min()) / (np.ptp(own) or 1)
         return scores, triads.score(found, scores), {}
+
+
+@dataclass(frozen=True)
+class TriadsOnly(TriadReplay):
+    """No single nodes fill the budget where triads share their nodes."""
+
+    def refilled(self, *arguments: Any) -> tuple[Buffer, dict]:  # type: ignore[override]
+        stored, notes = super().refilled(*arguments)
+        return buffer.take(stored, stored["kind"] != buffer.SINGLE), notes
+
+
+@dataclass(frozen=True)
+class TheirReplay(TriadsOnly, WrongInfluence):
+    pass
 
 
 @partial(jax.jit, static_argnums=0)
@@ -119,13 +138,28 @@ class SavedStates(Logged):
         return found
 
 
+class NoEarlierNeighbours(Logged):
+    """Training finds neighbours in its own period alone, so a replayed node has none."""
+
+    def prepare(self, starts: Sequence[Start], task: Task, shapes: Shapes) -> Workspace:
+        index = task.training
+        own = NeighbourIndex(Latest.empty(*index.stored.nodes.shape), index.events, index.numbers)
+        return super().prepare(starts, replace(task, training=own), shapes)
+
+
+class TheirLearner(NoEarlierNeighbours, SavedStates):
+    pass
+
+
 PLAIN = Method(OTGNet, TriadReplay, learner=Logged)
 METHODS = {
     "plain": PLAIN,
     "frozen-heads": replace(PLAIN, backbone=FrozenHeads),
     "saved-states": replace(PLAIN, learner=SavedStates),
     "wrong-influence": replace(PLAIN, strategy=WrongInfluence),
-    "all-departures": Method(FrozenHeads, WrongInfluence, learner=SavedStates),
+    "triads-only": replace(PLAIN, strategy=TriadsOnly),
+    "no-earlier-neighbours": replace(PLAIN, learner=NoEarlierNeighbours),
+    "all-departures": Method(FrozenHeads, TheirReplay, learner=TheirLearner),
 }
 # Each row's method, and how it is scored.
 ROWS: dict[str, tuple[str, dict[str, bool]]] = {
@@ -133,10 +167,12 @@ ROWS: dict[str, tuple[str, dict[str, bool]]] = {
     "Heads that are never trained": ("frozen-heads", {}),
     "States reset, and saved per task": ("saved-states", {}),
     "Influence with no Hessian and the wrong sign": ("wrong-influence", {}),
+    "Only triads are stored": ("triads-only", {}),
+    "Replayed nodes have no neighbours": ("no-earlier-neighbours", {}),
     "Results filed under the wrong nodes": ("plain", {"misfile": True}),
     "No test node that meets a validation node": ("plain", {"narrow": True}),
-    "The first three together": ("all-departures", {}),
-    "All five together": ("all-departures", {"misfile": True, "narrow": True}),
+    "The first five together": ("all-departures", {}),
+    "All seven together": ("all-departures", {"misfile": True, "narrow": True}),
 }
 
 

@@ -21,6 +21,7 @@ def claim_table(rows: Sequence[MethodRow]) -> ResultTable:
         if ours.method == OTGNET
         for claim, methods in CLAIMS.items()
         for score, name in SCORE_NAMES.items()
+        if score == "task_incremental" or not ours.per_task_heads  # whose logits never compete
         if (compared := _compare(ours, rows, methods, score))
     ]
     head = head_name(rows[0].per_task_heads)
