@@ -49,7 +49,11 @@ class FrozenHeads(OTGNet):
 
 @dataclass(frozen=True)
 class WrongInfluence(TriadReplay):
-    """A node's score is minus the product of its gradient with the task's."""
+    """A node's score is minus the product of its gradient with the task's.
+
+    The authors run LiSSA at a scale of 10⁹ without damping, which removes the Hessian. They also
+    average per tensor in place of a dot product, which is not copied here.
+    """
 
     def scores(
         self, found: triads.Triads, model: Snapshot, task: Task, key: PRNGKeyArray

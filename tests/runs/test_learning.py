@@ -39,7 +39,7 @@ def test_fine_tuning_forgets_and_replay_does_not():
 def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
     graph = otg.synthesize(nodes=1500, events=12000, tasks=1, features=16, homophily=0.5)
     graph = replace(graph, split=np.full_like(graph.split, TRAIN))  # so that all epochs count
-    config = otg.Config(method="otgnet-no-triad", batch_size=200)
+    config = otg.Config(method="otgnet-no-triad", batch_size=200, epochs=8)  # 1,440 steps
     last = otg.run(graph, config).checkpoint
     model = make_learner(config).snapshot(last.memory, last.history)
     nodes = Nodes.of(last.history, model.state, np.flatnonzero(last.history.label >= 0))
