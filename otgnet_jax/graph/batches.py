@@ -68,9 +68,14 @@ def most_per_batch(batch: np.ndarray) -> int:
     return int(np.bincount(batch, minlength=1).max())
 
 
+def ranks_within(group: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its group, from zero. `group` is sorted."""
+    return np.arange(len(group)) - np.searchsorted(group, group)
+
+
 def lay_out(rows: Any, batch: np.ndarray, shape: tuple[int, int]) -> Any:
     """Puts each row of a pytree into the next free slot of its batch. `batch` is sorted."""
-    slot = np.arange(len(batch)) - np.searchsorted(batch, batch)
+    slot = ranks_within(batch)
 
     def place(column: np.ndarray) -> np.ndarray:
         narrow = f"{column.dtype.kind}4" if column.itemsize > 4 else column.dtype
@@ -120,7 +125,7 @@ def split(batch: np.ndarray, most: int) -> np.ndarray:
     """Each row's step. A batch's steps are equal, and an event's two ends stay together."""
     pairs = (np.bincount(batch) + 1) // 2
     steps = np.maximum(-(-2 * pairs // most), 1)
-    pair = (np.arange(len(batch)) - np.searchsorted(batch, batch)) // 2
+    pair = ranks_within(batch) // 2
     return (steps.cumsum() - steps)[batch] + pair * steps[batch] // pairs[batch]
 
 

@@ -10,9 +10,7 @@ from otgnet_jax.influence.curvature import Curvature
 from otgnet_jax.influence.examples import Batches
 from otgnet_jax.influence.factors import Factors
 from otgnet_jax.influence.objective import Loss
-from otgnet_jax.influence.solution import (
-    Solution,
-)
+from otgnet_jax.influence.solution import Solution
 
 
 @on_any_mesh

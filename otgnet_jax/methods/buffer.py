@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from otgnet_jax.graph.batches import ranks_within
 from otgnet_jax.graph.neighbours import NOBODY
 
 Buffer = dict[str, np.ndarray]
@@ -54,7 +55,7 @@ def best_per_group(group: np.ndarray, score: np.ndarray, quota: np.ndarray | int
     """The rows of highest score in each group, sorted by group and then best first."""
     order = np.lexsort((-score, group))
     group = group[order]
-    rank = np.arange(len(order)) - np.searchsorted(group, group)
+    rank = ranks_within(group)
     return order[rank < (quota[group] if isinstance(quota, np.ndarray) else quota)]
 
 
@@ -64,7 +65,7 @@ def spread_per_group(group: np.ndarray, score: np.ndarray, quota: np.ndarray) ->
     sizes = np.bincount(group, minlength=len(quota))
     counts = np.minimum(quota, sizes)
     owner = np.repeat(np.arange(len(counts)), counts)
-    place = np.arange(len(owner)) - np.searchsorted(owner, owner) + 0.5
+    place = ranks_within(owner) + 0.5
     return order[
         (sizes.cumsum() - sizes)[owner] + (place * sizes[owner] / counts[owner]).astype(int)
     ]
