@@ -22,7 +22,6 @@ from experiments.tables.rows import spread
 from otgnet_jax import triads
 from otgnet_jax.cli.exits import run_app
 from otgnet_jax.data.graph import TEST, VAL
-from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.engine.workspace import Workspace
 from otgnet_jax.graph.history import History, Task
@@ -145,10 +144,10 @@ class SavedStates(Logged):
 class NoEarlierNeighbours(Logged):
     """Training finds neighbours in its own period alone, so a replayed node has none."""
 
-    def prepare(self, starts: Sequence[Start], task: Task, shapes: Shapes) -> Workspace:
+    def prepare(self, starts: Sequence[Start], task: Task) -> Workspace:
         index = task.training
         own = NeighbourIndex(Latest.empty(*index.stored.nodes.shape), index.events, index.numbers)
-        return super().prepare(starts, replace(task, training=own), shapes)
+        return super().prepare(starts, replace(task, training=own))
 
 
 class TheirLearner(NoEarlierNeighbours, SavedStates):

@@ -14,7 +14,7 @@ from experiments.benchmarks.measure import import_peer
 from otgnet_jax.engine.compiler import Compiled
 from otgnet_jax.errors import InputError
 
-HOT = ("train_step", "encode_all", "walk_chunk", "add_tally")
+HOT = ("train_call", "encode_all", "walk_call", "add_tally")
 MOST_KERNELS = 150  # in any of them, for `otgnet`
 # The card's published limits, in the form of XLA's GpuTargetConfigProto.
 H100 = """
@@ -58,7 +58,7 @@ class Count(NamedTuple):
 
     @property
     def over_budget(self) -> bool:
-        loops_in_step = self.loops if self.function == "train_step" else 0
+        loops_in_step = self.loops if self.function == "train_call" else 0
         return self.kernels > MOST_KERNELS or bool(self.sorts or self.waits or loops_in_step)
 
 
@@ -86,7 +86,8 @@ def counts(config: otg.Config) -> Iterator[Count]:
         calls[function.function.__name__] = function, (settings, jax.eval_shape(lambda: arrays))
         return function.jitted(*arguments)
 
-    with mock.patch.object(Compiled, "__call__", spy):
+    as_on_a_gpu = mock.patch("otgnet_jax.engine.calls.counts_freely", lambda: False)
+    with mock.patch.object(Compiled, "__call__", spy), as_on_a_gpu:
         otg.run(otg.synthesize(nodes=900, events=900, tasks=2, features=300), config)
     card = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")
     on_card = jax.sharding.SingleDeviceSharding(card.devices[0])

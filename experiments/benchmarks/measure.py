@@ -85,8 +85,15 @@ def in_fresh_process(code: str, folder: str | Path, **environment: str) -> tuple
 
 def command_code(*words: object) -> str:
     """Python code that runs an `otgnet` command."""
-    arguments = [str(word) for word in words]
-    return f"from otgnet_jax.cli import app\napp({arguments!r}, standalone_mode=False)"
+    return f"""
+import runpy, sys
+sys.argv[1:] = {[str(word) for word in words]!r}
+try:
+    runpy.run_module("otgnet_jax", run_name="__main__", alter_sys=True)
+except SystemExit as end:
+    if end.code:
+        raise
+"""
 
 
 def import_peer(module: str) -> ModuleType | None:

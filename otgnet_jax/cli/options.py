@@ -1,5 +1,8 @@
 """Arguments and options that several commands share."""
 
+import atexit
+import gc
+import sys
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
@@ -110,11 +113,22 @@ def prepare(device: str | None, plugins: list[Path] | None) -> None:
     import runpy
 
     from otgnet_jax.engine.cache import use_compilation_cache
+    from otgnet_jax.engine.traces import keep_traces
     from otgnet_jax.runs.machine import select_device
 
     select_device(device)
-    use_compilation_cache()
+    cache = use_compilation_cache()
+    if not plugins and _is_own_process():
+        atexit.register(gc.freeze)  # spares the collector's last pass, which takes half a second
+        if cache:
+            keep_traces(cache)
     for plugin in plugins or []:
         if not plugin.is_file():
             raise InputError(f"{plugin}: no such file")
         runpy.run_path(str(plugin))
+
+
+def _is_own_process() -> bool:
+    """False where a user's program calls the command, after who knows what changes."""
+    program = Path(getattr(sys.modules["__main__"], "__file__", ""))
+    return program.name == "otgnet" or program.parent.name == "otgnet_jax"

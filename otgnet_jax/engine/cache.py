@@ -16,15 +16,15 @@ _ENTRIES = "jit_*-cache"
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.-]+)'")
 
 
-def use_compilation_cache() -> None:
-    """Keeps compiled code between processes, unless JAX's cache is already set up.
+def use_compilation_cache() -> Path | None:
+    """Keeps compiled code between processes, unless JAX's cache is set up. Gives the folder.
 
     Whoever can write the cache can run code as its user, so only a private folder is used.
     """
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     place = os.environ.get(CACHE_VARIABLE, f"{home}/otgnet-jax")
     if not place or jax.config.values["jax_compilation_cache_dir"]:
-        return
+        return None
     with suppress(OSError, RuntimeError):  # a run without a cache is only slower
         folder = Path(place).expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -35,6 +35,8 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
             _drop_unreadable(folder)
             _drop_least_used(folder)
+            return folder
+    return None
 
 
 def _drop_least_used(folder: Path) -> None:

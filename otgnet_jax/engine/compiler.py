@@ -7,21 +7,29 @@ from typing import Any
 import jax
 
 from otgnet_jax import xla
-from otgnet_jax.engine import seeds
+from otgnet_jax.engine import seeds, traces
 
 # Leaves matrix products to Eigen, which shares small ones between cores better than YNNPACK.
 _CPU = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
 class Compiled:
-    """A function whose first `static` arguments are hashable settings."""
+    """A function whose first `static` arguments are hashable settings.
+
+    Commands keep the trace of one that is `stored`. It returns built-in containers of arrays, or
+    the successor of the argument that it is given to `donate`.
+    """
 
     def __init__(
-        self, function: Callable, static: int, donate: int | tuple[int, ...], runs: xla.Runs
+        self, function: Callable, static: int, donate: int | None, runs: xla.Runs, stored: bool
     ) -> None:
         @wraps(function)
         def for_all_seeds(*arguments: Any) -> Any:
-            return seeds.call(partial(function, *arguments[:static]), *arguments[static:])
+            settings, arrays = arguments[:static], arguments[static:]
+            if not stored or seeds.is_stack(arrays):
+                return seeds.call(partial(function, *settings), *arrays)
+            like = None if donate is None else arguments[donate]
+            return traces.through_store(function, settings, arrays, like)
 
         @cache
         def for_platform(platform: str) -> Any:
@@ -43,6 +51,6 @@ class Compiled:
 
 
 def compiled(
-    static: int = 0, donate: int | tuple[int, ...] = (), runs: xla.Runs = "hot"
+    static: int = 0, donate: int | None = None, runs: xla.Runs = "hot", stored: bool = False
 ) -> Callable[[Callable], Compiled]:
-    return partial(Compiled, static=static, donate=donate, runs=runs)
+    return partial(Compiled, static=static, donate=donate, runs=runs, stored=stored)

@@ -15,6 +15,7 @@ from otgnet_jax.config import Config
 from otgnet_jax.engine import heap, seeds
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.stopwatch import Stopwatch
+from otgnet_jax.engine.threads import second_thread
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.queries import Values
 from otgnet_jax.models.layers import cross_entropy, own_head
@@ -143,39 +144,52 @@ def fit(
     validate: Callable[[PyTree], Array],
     curves: tuple[str, ...],
     task: int,
+    in_turn: bool = False,
 ) -> PyTree:
     """The parameters of the best epoch, stacked. With no validation node, that is the last.
 
-    `validate` gives the sum of `tally`. Parameters never leave the device: the host reads only
-    each epoch's curves, and whether its entrant has stopped.
+    `validate` gives the sum of `tally`. Unless they must go `in_turn`, it runs beside the next
+    epoch's training. Parameters never leave the device: the host reads only each epoch's curves,
+    and whether its entrant has stopped.
     """
     config, running = entrants[0].config, dict(enumerate(entrants))
     trainee, stopping = begin(curves, *seeds.to_devices(seeds.stack([e[:2] for e in entrants])))
     patience = np.int32(min(config.patience, config.epochs, np.iinfo(np.int32).max))
-    with Stopwatch() as watch:
-        for epoch in range(config.epochs):
-            if epoch % config.halve_rate_every == 0:
-                rates = seeds.to_devices(seeds.stack([rates_at(e.config, epoch) for e in entrants]))
-            started = watch.working()
-            trainee, params, means = close_epoch(
-                config.average_weights, train_epoch(trainee, rates)
-            )
-            jax.block_until_ready(means)
-            trained = watch.working()
+
+    def train(epoch: int, trainee: Trainee) -> tuple[Trainee, PyTree, dict, float]:
+        with Stopwatch() as watch:
+            rates = seeds.to_devices(seeds.stack([rates_at(e.config, epoch) for e in entrants]))
+            closed = close_epoch(config.average_weights, train_epoch(trainee, rates))
+            trainee, params, means = jax.block_until_ready(closed)
+            return trainee, params, means, watch.working()
+
+    def check(stopping: Stopping, params: PyTree, means: dict) -> tuple[Stopping, list, float]:
+        with Stopwatch() as watch:
             totals = validate(params)
             stopping = judge(stopping, params, totals, patience)
-            reports = seeds.unstack((means, totals, stopping.stopped))
-            seconds = {"train_seconds": trained - started}
-            seconds["validate_seconds"] = watch.working() - trained
+            reports = seeds.unstack((means, totals, stopping.stopped, stopping.waited))
+            return stopping, reports, watch.working()
+
+    ahead, least_waited = None, 0
+    with second_thread() as start:
+        for epoch in range(config.epochs):
+            trainee, params, means, training = ahead or train(epoch, trainee)
+            checking = start(check, stopping, params, means)
+            goes_on = epoch + 1 < config.epochs and least_waited + 1 < patience  # for certain
+            ahead = train(epoch + 1, trainee) if goes_on and not in_turn else None
+            stopping, reports, validating = checking.result()
+            validating = max(validating - ahead[-1], 0.0) if ahead else validating  # what it added
+            seconds = {"train_seconds": training, "validate_seconds": validating}
             if epoch == 0:
                 heap.trim()
             for index, entrant in list(running.items()):
-                *outcome, stopped = reports[index]
+                *outcome, stopped, _ = reports[index]
                 entrant.record(_curves(task, epoch, *outcome) | seconds)
                 if stopped:
                     del running[index]
             if not running:
                 break
+            least_waited = min(reports[index][-1] for index in running)
     return stopping.params
 
 

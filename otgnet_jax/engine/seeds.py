@@ -42,6 +42,10 @@ def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *parts: PerSeed(jnp.stack(parts), len(trees), mesh), *padded)
 
 
+def is_stack(tree: Any) -> bool:
+    return _first_stacked(tree) is not None
+
+
 def unstack(tree: Any) -> list[Any]:
     """One pytree of NumPy arrays per seed."""
     tree = jax.device_get(tree)
@@ -53,7 +57,7 @@ def unstack(tree: Any) -> list[Any]:
 def to_devices(tree: Any) -> Any:
     """Gives each device its seeds' part, and a copy of what they share."""
     if (first := _first_stacked(tree)) is None:
-        return jax.device_put(tree)
+        return jax.device_put(tree, default_device())  # committed, as a stored trace's results are
     return jax.device_put(tree, jax.tree.map(lambda s: NamedSharding(first.mesh, s), _specs(tree)))
 
 

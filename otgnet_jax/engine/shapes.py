@@ -20,7 +20,7 @@ def most_rows(batch_size: int) -> int:
 
 
 class Shapes(NamedTuple):
-    """From task to task they only grow."""
+    """From task to task they only grow, unless the step must be compiled again anyway."""
 
     rows: int = 0  # queries of a training batch
     nodes: int = 0  # distinct nodes of a training batch
@@ -32,7 +32,7 @@ class Shapes(NamedTuple):
     edges: int = 0
 
     def holding(self, needed: "Shapes", batch_size: int) -> "Shapes":
-        """A first size allows for later tasks: twice the need, up to what is usual on any graph.
+        """A first size allows for later tasks: four times the need, up to what is usual.
 
         A size that is outgrown once is likely to grow on, so it too gets room to spare.
         """
@@ -43,10 +43,12 @@ class Shapes(NamedTuple):
                 return old
             if name.startswith("replay"):  # a buffer outgrows any headroom with each task
                 return room(new, steps_per_doubling=8)
-            wanted = new * HEADROOM if old else max(new, min(room(2 * new), usual))
+            wanted = new * HEADROOM if old else max(new, min(room(4 * new), usual))
             return room(int(wanted), steps_per_doubling=16)
 
-        return Shapes._make(map(size, self._fields, self, needed, usual))
+        outgrown = needed.replay_groups > self.replay_groups
+        kept = self._replace(rows=0, nodes=0) if outgrown else self
+        return Shapes._make(map(size, self._fields, kept, needed, usual))
 
     def of_batch(self) -> tuple[int, int]:
         """Its rows and nodes. Replay makes any size uneven, so the batch fills up to the tile."""

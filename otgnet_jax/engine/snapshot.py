@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Int, PyTree
 
 from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.seeds import to_devices
 from otgnet_jax.graph.batches import Batch
 from otgnet_jax.graph.history import History
 from otgnet_jax.graph.padding import pad_rows
@@ -71,8 +72,8 @@ class Snapshot(NamedTuple):
             )
 
     def read(self, nodes: np.ndarray, training: bool = True) -> Output:
-        read = partial(_read, self.network, *jax.device_put((self.params, self.class_task)))
-        parts = [jax.device_get(read(chunk)) for chunk in self.examples(nodes, training)]
+        read = partial(_read, self.network, *to_devices((self.params, self.class_task)))
+        parts = [Output(*jax.device_get(read(chunk))) for chunk in self.examples(nodes, training)]
         return jax.tree.map(lambda *columns: np.concatenate(columns)[: len(nodes)], *parts)
 
     @staticmethod
@@ -100,4 +101,6 @@ def forward(network: Backbone, params: PyTree, class_task: Array, rows: Readouts
         return jax.vmap(one)(rows)
 
 
-_read = compiled(static=1, runs="seldom")(forward)
+@compiled(static=1, runs="seldom", stored=True)
+def _read(network: Backbone, params: PyTree, class_task: Array, rows: Readouts) -> tuple:
+    return tuple(forward(network, params, class_task, rows))

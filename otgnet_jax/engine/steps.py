@@ -1,10 +1,10 @@
 """The compiled steps of a temporal backbone: training on a batch, and passes without training.
 
-None holds a loop whose length depends on the data. The host queues step after step and waits
-only at an epoch's end, and a longer period compiles nothing new.
+The host makes call after call of one shape, so a longer period compiles nothing new.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from otgnet_jax.engine.calls import Call, through
 from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.fitting import Rates, Trainee, descend, tally
 from otgnet_jax.engine.objective import Step, StepLoss
@@ -34,11 +35,11 @@ def train_epoch(
     """Walks the training batches from the period's first states."""
     if not space.train:
         return trainee
-    carried = restart(space.graph.nodes.state, space.train[0].queries.centre, trainee.steps)
+    centres = space.train[0].batches.queries.centre
+    carried = restart(space.graph.nodes.state, centres, trainee.steps)
     fixed = space.graph, space.replay, space.constants, rates
-    for batch in space.train:
-        carried, trainee = train_step(network, objective, carried, trainee, batch, *fixed)
-    return trainee
+    train = partial(train_call, network, objective, fixed)
+    return through(space.train, train, (carried, trainee))[1]
 
 
 @compiled(runs="briefly")
@@ -47,19 +48,25 @@ def restart(state: Array, centres: Array, _stacked: Any) -> Carried:
     return _with_no_update(jnp.copy(state), centres)
 
 
-@compiled(static=2, donate=(2, 3))
+@compiled(static=2, donate=3, stored=True)
+def train_call(
+    network: Backbone, objective: StepLoss, fixed: tuple, carry: tuple[Carried, Trainee], call: Call
+) -> tuple[Carried, Trainee]:
+    return call.fold(partial(train_step, network, objective, *fixed), carry)
+
+
 def train_step(
     network: Backbone,
     objective: StepLoss,
-    carried: Carried,
-    trainee: Trainee,
-    batch: Batch,
     graph: GraphState,
     replay: Replay | None,
     constants: Any,
     rates: Rates,
+    carry: tuple[Carried, Trainee],
+    batch: Batch,
 ) -> tuple[Carried, Trainee]:
     """One pass over a batch and a part of the replayed rows, and one step of Adam."""
+    carried, trainee = carry
     state = carried[1].applied_to(carried[0])
     graph, key = graph.with_state(state), step_key(trainee.key, trainee.steps)
     replayed, targets = (None, None) if replay is None else replay.part(trainee.moments.count)
@@ -94,32 +101,43 @@ def advance(network: Backbone, space: Workspace, params: PyTree) -> Array:
     """
     if not (network.state_width and space.stream):
         return space.graph.nodes.state
-    projections, carried = encode_all(network, params, space.graph.nodes, space.stream[0].centre)
-    for chunk in space.stream:
-        carried = walk_chunk(network, carried, params, space.graph, projections, chunk)
-    return last_states(carried)
+    nodes, centres = space.graph.nodes, space.stream[0].batches.centre
+    projections, carried = encode_all(network, params, nodes, space.blocks, centres)
+    walk = partial(walk_call, network, params, space.graph, projections)
+    (state, _), update = through(space.stream, walk, carried)
+    return last_states(state, update._replace(values=update.values[0]))
 
 
-@compiled(static=1)
-def encode_all(network: Backbone, params: PyTree, nodes: Nodes, centres: Array) -> tuple:
-    apply = _with(network, params)
-    projections = apply(nodes.features, method="project")
-    tables = nodes.state, _codes(apply, projections, nodes)
-    return projections, _with_no_update(jax.tree.map(jnp.copy, tables), centres[0])
+@compiled(static=1, runs="seldom")
+def encode_all(network: Backbone, params: PyTree, nodes: Nodes, blocks: Call, ends: Array) -> tuple:
+    apply, size = _with(network, params), -(-len(nodes.label) // len(blocks.batches))
+
+    def encode(nodes: Nodes) -> tuple:
+        projections = apply(nodes.features, method="project")
+        return projections, (nodes.state, _codes(apply, projections, nodes))
+
+    def fill(tables: tuple, block: Array) -> tuple:
+        part = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, block * size, size), nodes)
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=block * size, axis=0)
+        return jax.tree.map(write, tables, encode(part))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(encode, nodes))
+    projections, tables = blocks.fold(fill, blank)
+    return projections, _with_no_update(tables, ends)
 
 
-@compiled(static=1, donate=1)
-def walk_chunk(
+@compiled(static=1, donate=4, stored=True)
+def walk_call(
     network: Backbone,
-    carried: Carried,
     params: PyTree,
     graph: GraphState,
     projections: PyTree,
-    chunk: Queries,
+    carried: Carried,
+    call: Call,
 ) -> Carried:
     apply = _with(network, params)
 
-    def step(carried: Carried, queries: Queries) -> tuple[Carried, None]:
+    def step(carried: Carried, queries: Queries) -> Carried:
         state, codes = tables = carried[1].applied_to(carried[0])
         codes = jax.tree.map(lambda x: state if _is_state(x) else x, codes, is_leaf=_is_state)
         _, states = apply(codes, with_edges(queries, graph), None, method="propagate")
@@ -127,14 +145,14 @@ def walk_chunk(
             lambda column: rows(column, queries.centre), (graph.nodes, projections)
         )
         new = states, _codes(apply, projected, nodes._replace(state=states))
-        return (tables, Update.of(queries.centre, queries.writes, new)), None
+        return tables, Update.of(queries.centre, queries.writes, new)
 
-    return jax.lax.scan(step, carried, chunk)[0]
+    return call.fold(step, carried)
 
 
-@compiled(runs="briefly")
-def last_states(carried: Carried) -> Array:
-    return carried[1].applied_to(carried[0])[0]
+@compiled(donate=0, runs="briefly")
+def last_states(state: Array, update: Update) -> Array:
+    return update.applied_to(state)
 
 
 def validate(network: Backbone, space: Workspace, params: PyTree, state: Array) -> Array:
@@ -151,7 +169,7 @@ def no_totals(state: Array, _stacked: Any) -> Array:
     return jnp.full(3, jnp.where(jnp.isfinite(state).all(), 0, jnp.nan), jnp.float32)
 
 
-@compiled(static=1, runs="seldom")
+@compiled(static=1, runs="seldom", stored=True)
 def add_tally(
     network: Backbone, totals: Array, params: PyTree, graph: GraphState, batch: Batch, labels: Array
 ) -> Array:
@@ -170,22 +188,21 @@ def _split(output: Output, first: int) -> tuple[Output, ...]:
 
 
 def _with_no_update(table: PyTree, centres: Array) -> Carried:
+    centres = centres[0]  # of a call's first batch
     blank = jax.tree.map(lambda x: jnp.zeros((len(centres), *x.shape[1:]), x.dtype), table)
     return table, Update.of(centres, jnp.zeros(len(centres), bool), blank)
 
 
 @jax.tree_util.register_static
+@dataclass(frozen=True)
 class _TheState:
     """Stands for a code that is the node's state itself, which needs no second table."""
 
 
-_THE_STATE = _TheState()
-
-
 def _codes(apply: Callable, projected: PyTree, nodes: Nodes) -> PyTree:
     codes = apply(projected, nodes, method="encode")
-    return jax.tree.map(lambda code: _THE_STATE if code is nodes.state else code, codes)
+    return jax.tree.map(lambda code: _TheState() if code is nodes.state else code, codes)
 
 
 def _is_state(code: Any) -> bool:
-    return code is _THE_STATE
+    return isinstance(code, _TheState)

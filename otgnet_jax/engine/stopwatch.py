@@ -1,6 +1,8 @@
 """Wall time with JAX's tracing and compilation counted apart."""
 
+import math
 import time
+from threading import get_ident
 
 import jax.monitoring
 
@@ -10,7 +12,7 @@ class Stopwatch:
 
     def __enter__(self) -> "Stopwatch":
         self._start = time.perf_counter()
-        self._spans: list[tuple[float, float]] = []  # disjoint and in order
+        self._spans: list[tuple[float, float, int]] = []  # start, end and thread
         jax.monitoring.register_event_time_span_listener(self._record)
         return self
 
@@ -20,14 +22,18 @@ class Stopwatch:
     def total(self) -> float:
         return time.perf_counter() - self._start
 
-    def compiling(self) -> float:
-        return sum(end - start for start, end in self._spans)
+    def compiling(self, thread: int | None = None) -> float:
+        """In that thread, or in any. Spans nest and overlap, and each moment counts once."""
+        seconds, reached = 0.0, -math.inf
+        for start, end, owner in sorted(self._spans):
+            if thread in (None, owner) and end > reached:
+                seconds, reached = seconds + end - max(start, reached), end
+        return seconds
 
     def working(self) -> float:
-        return max(self.total() - self.compiling(), 0.0)
+        """The time in which the calling thread was not compiling."""
+        return max(self.total() - self.compiling(get_ident()), 0.0)
 
     def _record(self, event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
         if event.startswith("/jax/core/compile/"):
-            while self._spans and self._spans[-1][0] >= start_time:  # those nested in this one
-                self._spans.pop()
-            self._spans.append((start_time, end_time))
+            self._spans.append((start_time, end_time, get_ident()))

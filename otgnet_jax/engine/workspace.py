@@ -8,16 +8,17 @@ import numpy as np
 from jaxtyping import Int, PyTree
 
 from otgnet_jax.engine import seeds
+from otgnet_jax.engine.calls import Call, in_blocks, in_calls
 from otgnet_jax.engine.shapes import GROUP, Shapes, for_replay
 from otgnet_jax.engine.snapshot import Snapshot
 from otgnet_jax.graph.batches import Batch, Layout, in_chunks, lay_out, most_per_batch, unstacked
 from otgnet_jax.graph.history import Task
 from otgnet_jax.graph.padding import pad_rows, room
-from otgnet_jax.graph.queries import Queries, Values, readouts, walk
+from otgnet_jax.graph.queries import Values, readouts, walk
 from otgnet_jax.graph.state import GraphState, Nodes, states_of
 from otgnet_jax.models.backbone import reach_of
 
-CHUNK = 4  # batches of the stream in one compiled call
+STREAM_BATCHES = 4  # in one call on an accelerator; empty ones change nothing
 VALIDATION_ROWS = 256
 
 
@@ -40,8 +41,9 @@ class Replay(NamedTuple):
 
 class Workspace(NamedTuple):
     graph: GraphState  # with the states of the period's start
-    stream: list[Queries]  # chunks of batches, which index the node table directly
-    train: list[Batch]
+    blocks: Call  # of the node table
+    stream: list[Call]  # of queries that index the node table directly
+    train: list[Call]
     validation: list[tuple[Batch, Values]]
     replay: Replay | None
     constants: Any
@@ -115,8 +117,9 @@ def prepare(
     labels = in_chunks(history.val_label[validation].astype(np.int32), VALIDATION_ROWS)
     arrays = (
         graph,
-        in_chunks(lay_out(stream.map_nodes(row_of), batch, shape), CHUNK),
-        unstacked(train.stacked(*shapes.of_batch(), row_of)) if train else [],
+        in_blocks(shapes.table, len(members)),
+        in_calls(lay_out(stream.map_nodes(row_of), batch, shape), STREAM_BATCHES),
+        in_calls(train.stacked(*shapes.of_batch(), row_of), 1) if train else [],
         list(zip(unstacked(checked), labels, strict=True)),
         seeds.stack([on_device(each) for each in replays])
         if shapes.replay_groups and replays

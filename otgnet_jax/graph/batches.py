@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from otgnet_jax.graph.history import Task
-from otgnet_jax.graph.padding import pad_rows
+from otgnet_jax.graph.padding import pad_rows, ranks_within
 from otgnet_jax.graph.queries import Queries, Reach, Values, readouts, walk
 
 
@@ -66,11 +66,6 @@ class Layout(NamedTuple):
 
 def most_per_batch(batch: np.ndarray) -> int:
     return int(np.bincount(batch, minlength=1).max())
-
-
-def ranks_within(group: np.ndarray) -> np.ndarray:
-    """Each row's place among the rows of its group, from zero. `group` is sorted."""
-    return np.arange(len(group)) - np.searchsorted(group, group)
 
 
 def lay_out(rows: Any, batch: np.ndarray, shape: tuple[int, int]) -> Any:

@@ -1,4 +1,4 @@
-"""Sizes rounded up, so that compiled code serves task after task."""
+"""Sizes rounded up, so that compiled code serves task after task, and rows' places in them."""
 
 import numpy as np
 
@@ -18,3 +18,8 @@ def pad_rows(array: np.ndarray, rows: int, fill: int = 0) -> np.ndarray:
     if fill:
         padded[len(array) :] = fill
     return padded
+
+
+def ranks_within(group: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its group, from zero. `group` is sorted."""
+    return np.arange(len(group)) - np.searchsorted(group, group)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from otgnet_jax.data.graph import NO_LABEL, TEST, TRAIN, UNASSIGNED, VAL, TemporalGraph
 from otgnet_jax.errors import InputError, warn
+from otgnet_jax.graph.padding import ranks_within
 
 HELD_OUT_SHARE = 0.1  # for validation, and again for testing
 MAX_PERIODS = 1000
@@ -36,7 +37,7 @@ def draw_split(ids: np.ndarray, labels: np.ndarray, split: np.ndarray, seed: int
     draw = pd.util.hash_array(ids[nodes], hash_key=f"{seed:016x}", categorize=False)
     nodes = nodes[np.lexsort((draw, labels[nodes]))]
     label = labels[nodes]
-    rank = np.arange(len(nodes)) - np.searchsorted(label, label)
+    rank = ranks_within(label)
     held = np.floor(np.bincount(label)[label] * HELD_OUT_SHARE + 0.5)
     split = split.copy()
     split[nodes] = np.select([rank < held, rank < 2 * held], [TEST, VAL], TRAIN)

@@ -21,6 +21,8 @@ ROWS = 144  # in a batch
 class JointLearner(TemporalLearner):
     """Trains on shuffled readouts, and stops on the validation nodes of all tasks."""
 
+    validates_in_turn = True
+
     def batches(self, start: Start, task: Task) -> tuple[Layout, np.ndarray]:
         """Enough passes for an epoch to take as many steps as a walk over the events does."""
         history, rng = task.history, np.random.default_rng(task.index)

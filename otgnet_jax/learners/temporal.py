@@ -14,6 +14,7 @@ from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.engine.fitting import Entrant, fit
 from otgnet_jax.engine.shapes import Shapes, most_rows
 from otgnet_jax.engine.snapshot import Readouts, Snapshot, alone
+from otgnet_jax.engine.threads import second_thread
 from otgnet_jax.engine.workspace import Workspace
 from otgnet_jax.graph.batches import Layout, training_layout
 from otgnet_jax.graph.history import History, Task
@@ -39,6 +40,8 @@ class Start(NamedTuple):
 class TemporalLearner(NetworkLearner):
     """Its memory also holds every node's `state`, and the `shapes` that it was compiled for."""
 
+    validates_in_turn = False  # true if an epoch needs the last one's validation pass
+
     def learn(self, memory: Memory | None, task: Task, record: Recorder) -> Learned:
         return self.learn_together([Turn(self, memory, record)], task)[0]
 
@@ -48,7 +51,10 @@ class TemporalLearner(NetworkLearner):
         stackable = seeds.gain_from_stacks() and len(set(map(_layout, starts))) == 1
         learned = []
         for group in [starts] if stackable else [[start] for start in starts]:
-            models, shapes = group[0].learner.train(group, task, group[0].shapes)
+            with second_thread() as begin:
+                if task.index == 0:
+                    begin(self.strategy.warm_up, group[0].model)
+                models, shapes = group[0].learner.train(group, task)
             for start, model in zip(group, models, strict=True):
                 own = {"state": model.state, "shapes": np.array(shapes)}
                 key = start.learner.keys(task)[2]
@@ -78,7 +84,7 @@ class TemporalLearner(NetworkLearner):
         settings = config.batch_size, reach, bool(config.score_every_end), most
         return training_layout(task, start.plan.trained, *settings), task.validation
 
-    def prepare(self, starts: Sequence[Start], task: Task, shapes: Shapes) -> Workspace:
+    def prepare(self, starts: Sequence[Start], task: Task) -> Workspace:
         replays = [
             workspace.deal_replay(model, task, plan.replayed, plan.targets, host_rng(entrant.key))
             for _, model, _, plan, entrant, *_ in starts
@@ -86,16 +92,14 @@ class TemporalLearner(NetworkLearner):
         ]
         models, constants = [s.model for s in starts], [s.plan.constants for s in starts]
         return workspace.prepare(
-            task, models, shapes, *self.batches(starts[0], task), replays, constants
+            task, models, starts[0].shapes, *self.batches(starts[0], task), replays, constants
         )
 
-    def train(
-        self, starts: Sequence[Start], task: Task, shapes: Shapes
-    ) -> tuple[list[Snapshot], Shapes]:
-        space = self.prepare(starts, task, shapes)
+    def train(self, starts: Sequence[Start], task: Task) -> tuple[list[Snapshot], Shapes]:
+        space = self.prepare(starts, task)
         heap.trim()
         entrants, loops = [start.entrant for start in starts], self.loops(starts, space)
-        params = fit(entrants, *loops, starts[0].curves, task.index)
+        params = fit(entrants, *loops, starts[0].curves, task.index, self.validates_in_turn)
         return advanced([start.model for start in starts], space, params), space.shapes
 
     def loops(self, starts: Sequence[Start], space: Workspace) -> tuple[Any, Any]:
@@ -119,7 +123,7 @@ class TemporalLearner(NetworkLearner):
 def after_period(model: Snapshot, task: Task, shapes: Shapes) -> Snapshot:
     """The model with the states that all of the period's events leave."""
     return advanced(
-        [model], workspace.prepare(task, [model], shapes), jax.device_put(model.params)
+        [model], workspace.prepare(task, [model], shapes), seeds.to_devices(model.params)
     )[0]
 
 
@@ -149,7 +153,7 @@ def _layout(start: Start) -> tuple:
     return start.model.network, start.learner.strategy, structure, shapes, plan.trained.tobytes()
 
 
-@compiled(static=1, runs="briefly")
+@compiled(static=1, runs="briefly", stored=True)
 def _initial_params(
     network: Backbone, key: PRNGKeyArray, class_task: Array, row: Readouts
 ) -> tuple[PyTree, dict[str, None]]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from otgnet_jax.graph.batches import ranks_within
 from otgnet_jax.graph.neighbours import NOBODY
+from otgnet_jax.graph.padding import ranks_within
 
 Buffer = dict[str, np.ndarray]
 CLOSED, OPEN, SINGLE = range(3)

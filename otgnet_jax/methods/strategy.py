@@ -45,6 +45,10 @@ class Strategy:
         """The share of some replayed rows; shares are added up. Padding has zero targets."""
         return jnp.zeros((), jnp.float32)
 
+    def warm_up(self, model: Snapshot) -> None:
+        """Runs beside the first task's training, to compile what `end_task` and scoring need."""
+        model.read(np.zeros(0, np.int32))
+
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
         return Learned(memory, {})
 

@@ -17,6 +17,7 @@ from otgnet_jax.methods import buffer, calibration
 from otgnet_jax.methods.buffer import CLOSED, OPEN, SINGLE, Buffer
 from otgnet_jax.methods.learner import Learned, Memory, host_rng
 from otgnet_jax.methods.strategy import Plan, Step, Strategy
+from otgnet_jax.triads import scoring
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ class TriadReplay(Strategy):
             (states[:, 1] * states[:, 2]).sum(-1), targets["closed"][::GROUP]
         )
         return self.class_loss(step) @ targets["weight"] + link @ targets["link_weight"][::GROUP]
+
+    def warm_up(self, model: Snapshot) -> None:
+        if self.config.nodes_per_class:
+            scoring.warm_up(model)
+            self.choose(buffer.entries(np.zeros((1, GROUP), int), np.zeros(1, int), OPEN), model)
+        super().warm_up(model)
 
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:
         stored = buffer.without_contradicted(memory["buffer"], task.history.label)

@@ -23,9 +23,10 @@ from otgnet_jax.runs.catalogue import arrivals, schedule_for
 from otgnet_jax.runs.checkpoint import Checkpoint
 from otgnet_jax.runs.continuation import continue_with, later_graph, with_delivery
 from otgnet_jax.runs.folder import SEED_PREFIX, Folder, refuse_occupied_seeds
+from otgnet_jax.runs.footprint import Size, refuse_oversized
 from otgnet_jax.runs.inspection import lopsided_cut
 from otgnet_jax.runs.learning import learn_period, next_task
-from otgnet_jax.runs.machine import ending_together, refuse_oversized
+from otgnet_jax.runs.machine import ending_together
 from otgnet_jax.runs.prediction import Prediction, classify
 from otgnet_jax.runs.progress import OnEpoch, skipped_note
 from otgnet_jax.runs.result import Result
@@ -111,6 +112,8 @@ def update(
     source = with_delivery(old.source, graph) | {"hash": joined.hexdigest(), "migrated": False}
     catalogue, period, _, skipped, idle = continue_with(old, graph, learning=True)
     config, source["tasks"] = old.config if idle else config, len(old.log) + (not idle)
+    if not idle:
+        refuse_oversized(Size.of_update(period), config)
     with open_session(config, source, out, resume, progress, on_epoch) as session:
         session.monitor.begin(session.log or old.log, len(old.log) + 1, config.epochs)
         session.monitor.say(skipped_note(skipped))
@@ -149,7 +152,7 @@ def check(graph: TemporalGraph, config: Config, seeds: int = 1) -> tuple[Config,
     """Refuses a run that cannot work, before anything is trained or written."""
     config = with_method_defaults(config)
     schedule = schedule_for(graph, config)
-    refuse_oversized(graph, schedule, config, seeds)
+    refuse_oversized(Size.of_run(graph, schedule), config, seeds)
     return config, schedule
 
 

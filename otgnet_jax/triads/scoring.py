@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 
 from otgnet_jax import influence
 from otgnet_jax.engine.compiler import compiled
+from otgnet_jax.engine.seeds import to_devices
 from otgnet_jax.engine.snapshot import EXAMPLES, Readouts, Snapshot
 from otgnet_jax.errors import TrainingError
 from otgnet_jax.graph.history import Task
@@ -38,7 +39,7 @@ class Influence(NamedTuple):
 def node_influence(model: Snapshot, task: Task, rng: np.random.Generator | int = 0) -> Influence:
     """∇L(task)ᵀ (H + damping·I)⁻¹ ∇loss(node). H is taken on a sample of nodes that `rng` draws."""
     network, history = model.network, task.history
-    loss, context = _FlatLoss(network), jax.device_put((model.params, model.class_task))
+    loss, context = _FlatLoss(network), to_devices((model.params, model.class_task))
     on_validation = network.config.influence_target == "val" and len(task.validation) > 0
     if on_validation:
         targets = model.examples(task.validation, training=False, labels=history.val_label)
@@ -48,7 +49,7 @@ def node_influence(model: Snapshot, task: Task, rng: np.random.Generator | int =
     gradient = gradient / np.float32(len(task.validation if on_validation else task.fresh))
 
     sample = next(model.examples(np.random.default_rng(rng).permutation(task.fresh)[:EXAMPLES]))
-    solution = _solve(loss, context, sample, gradient)
+    solution = influence.Solution(**_solve(loss, context, sample, gradient))
     try:
         raise_on_failure(solution)
     except influence.SolveError as error:
@@ -60,6 +61,14 @@ def node_influence(model: Snapshot, task: Task, rng: np.random.Generator | int =
     scaled[task.fresh] = _within_classes(values[task.fresh], history.label[task.fresh])
     notes = {name: getattr(solution, name).item() for name in ("damping", "residual", "steps")}
     return Influence(values, scaled, notes)
+
+
+def warm_up(model: Snapshot) -> None:
+    """Compiles what `node_influence` runs. With no real example, the solve has nothing to do."""
+    loss, context = _FlatLoss(model.network), to_devices((model.params, model.class_task))
+    rows = next(model.examples(np.zeros(0, np.int32)))
+    nothing = np.asarray(_gradient(loss, context, rows))
+    _slopes(loss, context, rows, _solve(loss, context, rows, nothing)["value"])
 
 
 def score(found: Triads, node_scores: np.ndarray) -> np.ndarray:
@@ -90,18 +99,18 @@ class _FlatLoss:
         return Snapshot.losses(self.network, params | self.ravel(params)[1](flat), class_task, rows)
 
 
-@compiled(static=1, runs="seldom")
+@compiled(static=1, runs="seldom", stored=True)
 def _gradient(loss: _FlatLoss, context: tuple, rows: Readouts) -> Array:
     return jax.grad(lambda flat: loss(flat, rows, context).sum())(loss.ravel(context[0])[0])
 
 
-@compiled(static=1, runs="seldom")
-def _solve(loss: _FlatLoss, context: tuple, rows: Readouts, vector: Array) -> influence.Solution:
+@compiled(static=1, runs="seldom", stored=True)
+def _solve(loss: _FlatLoss, context: tuple, rows: Readouts, vector: Array) -> dict[str, Array]:
     options = SOLVE | _options(context) | {"weights": jnp.float32(rows.label >= 0), "throw": False}
-    return influence.inverse_hvp(loss, loss.ravel(context[0])[0], rows, vector, **options)
+    return influence.inverse_hvp(loss, loss.ravel(context[0])[0], rows, vector, **options)._asdict()
 
 
-@compiled(static=1, runs="seldom")
+@compiled(static=1, runs="seldom", stored=True)
 def _slopes(loss: _FlatLoss, context: tuple, rows: Readouts, direction: Array) -> Array:
     flat = loss.ravel(context[0])[0]
     return influence.scores_along(loss, flat, rows, direction, **_options(context))

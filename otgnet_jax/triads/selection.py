@@ -1,6 +1,6 @@
 """Greedy choice of triads that score well and cover the others."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,15 +44,16 @@ def select(
         return Picks(best[:0], np.zeros(0, np.float32))
     padded = (pad_rows(np.asarray(x, np.float32)[best], candidates) for x in (embeddings, scores))
     chosen = _greedy(min(count, candidates), gamma, radius_percentile, *padded, np.int32(len(best)))
-    picks, gains = (x[: len(best)] for x in jax.device_get((chosen.indices, chosen.coverage_gains)))
+    picks, gains = (x[: len(best)] for x in jax.device_get(chosen))
     return Picks(best[picks], gains)
 
 
-@compiled(static=3, runs="seldom")
+@compiled(static=3, runs="seldom", stored=True)
 def _greedy(
     count: int, gamma: float, percentile: float, points: Array, scores: Array, real: Array
-) -> Any:
+) -> tuple[Array, Array]:
     valid = jnp.arange(len(points)) < real
-    return submodular.select(
+    chosen = submodular.select(
         points, count, scores, gamma, percentile=percentile, rescale=False, valid=valid
     )
+    return chosen.indices, chosen.coverage_gains

@@ -32,6 +32,7 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch, stacking):
     settings, seeds = CASES[case]
     graph = otg.synthesize(nodes=60, events=200, tasks=2, features=8)
     monkeypatch.setattr(compiler.Compiled, "__call__", spy)
+    monkeypatch.setattr("otgnet_jax.engine.calls.counts_freely", lambda: False)
     otg.run_seeds(graph, small.CONFIG.with_settings(epochs=1, **settings), seeds)
     monkeypatch.undo()
 
@@ -40,7 +41,7 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch, stacking):
         exported = jax.export.export(function.jitted, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")
         modules[exported.fun_name] = exported.mlir_module()
-    assert ("xbf16>" in modules["train_step"]) == ("bfloat16" in settings)
+    assert ("xbf16>" in modules.get("train_call", "")) == ("bfloat16" in settings)
 
 
 def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):

@@ -150,8 +150,8 @@ def epoch(task, config, shapes=Shapes(), stored=0):  # noqa: B008
     learner, model, kept = small.untrained(task, config)
     kept["buffer"] = buffer.entries(task.fresh[:stored], task.history.label[task.fresh[:stored]], 2)
     start = learner.start(None, task, print)
-    start = start._replace(model=model, plan=learner.strategy.plan(kept, task))
-    space, rates = learner.prepare([start], task, shapes), Rates(*np.zeros(3, "f4"))
+    start = start._replace(model=model, plan=learner.strategy.plan(kept, task), shapes=shapes)
+    space, rates = learner.prepare([start], task), Rates(*np.zeros(3, "f4"))
     trainee, _ = begin(start.curves, model.params, jax.random.key(0))
     trainee = steps.train_epoch(model.network, learner.strategy, space, trainee, rates)
     return (

@@ -10,7 +10,7 @@ import pytest
 
 from otgnet_jax.config import Config
 from otgnet_jax.errors import InputError
-from otgnet_jax.runs import machine
+from otgnet_jax.runs import footprint
 from otgnet_jax.runs.loop import check
 from tests import small
 
@@ -86,7 +86,7 @@ def test_a_run_too_large_for_the_accelerator_is_refused(monkeypatch):
     card = SimpleNamespace(
         platform="cpu", device_kind="the card", memory_stats=lambda: {"bytes_limit": 2e8}
     )
-    monkeypatch.setattr(machine, "default_device", lambda: card)
+    monkeypatch.setattr(footprint, "default_device", lambda: card)
     check(small.graph(), small.CONFIG)
     with pytest.raises(InputError, match=r"about 0\.5 GB of memory, and the card has 0\.2 GB"):
         check(small.graph(), small.CONFIG.with_settings(width=1000), seeds=100)

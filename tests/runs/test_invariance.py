@@ -88,7 +88,7 @@ def test_scoring_changes_nothing(reference):
 
 
 def test_one_compilation_serves_all_tasks():
-    steps.train_step.jitted.clear_cache()
+    steps.train_call.jitted.clear_cache()
     result = otg.run(small.graph(), small.CONFIG)
-    assert steps.train_step.jitted._cache_size() == 1
+    assert steps.train_call.jitted._cache_size() == 1
     assert [task["compile"] for task in result.seconds["tasks"][1:]] == [0, 0]

@@ -59,9 +59,10 @@ def test_the_bottleneck_hides_the_class_and_keeps_the_rest():
 
 def scripted_fit(right_answers, patience, losses=range(9)):
     """The chosen epoch, and how many ran. The one parameter counts the epochs."""
-    records = []
+    records, trained = [], []
 
     def train(trainee, *_):
+        trained.append(1)
         return replace(trainee, values=trainee.values + 1)
 
     def validate(epoch):
@@ -69,9 +70,9 @@ def scripted_fit(right_answers, patience, losses=range(9)):
 
     config = small.CONFIG.with_settings(epochs=len(right_answers), patience=patience)
     config, key = config.with_settings(average_weights=False), jax.random.key(0)
-    return fit([Entrant(np.float32(-1), key, config, records.append)], train, validate, (), 0), len(
-        records
-    )
+    best = fit([Entrant(np.float32(-1), key, config, records.append)], train, validate, (), 0)
+    assert len(trained) == len(records)  # running ahead of validation wastes no epoch
+    return best, len(records)
 
 
 def test_early_stopping_returns_the_best_epoch():

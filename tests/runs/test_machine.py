@@ -5,8 +5,9 @@ import sys
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.runs import machine
+from otgnet_jax.runs import footprint
 from otgnet_jax.runs.catalogue import schedule_for
+from otgnet_jax.runs.footprint import Size
 from tests.processes import run_workers
 
 
@@ -48,7 +49,7 @@ def test_a_control_groups_limit_counts(tmp_path, groups, files):
     for name, text in named.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert min(machine._memory_limits(tmp_path)) == (5000, "this container or job")
+    assert min(footprint._memory_limits(tmp_path)) == (5000, "this container or job")
 
 
 def test_the_refusal_knows_the_method_and_slurms_limit(monkeypatch):
@@ -57,7 +58,7 @@ def test_the_refusal_knows_the_method_and_slurms_limit(monkeypatch):
 
     def check(method, seeds=1, **settings):
         config = otg.Config(method=method, **settings)
-        machine.refuse_oversized(graph, schedule_for(graph, config), config, seeds)
+        footprint.refuse_oversized(Size.of_run(graph, schedule_for(graph, config)), config, seeds)
 
     for method, other, settings in (
         ("otgnet", "ridge", {"width": 2000, "seeds": 100}),
@@ -73,7 +74,8 @@ def test_the_estimate_for_plus_grows_with_the_classes():
     nodes = range(4000)
     graph = otg.TemporalGraph.from_arrays(nodes, nodes, nodes, labels=nodes)
     configs = [otg.Config(method=method) for method in ("otgnet-plus", "ridge")]
-    plus, ridge = (machine.estimate(graph, schedule_for(graph, c), c, 1).total for c in configs)
+    size = Size.of_run(graph, schedule_for(graph, configs[0]))
+    plus, ridge = (footprint.estimate(size, config, 1).total for config in configs)
     assert plus > 2 * ridge
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import otgnet_jax as otg
-from otgnet_jax.engine.shapes import Shapes
 from otgnet_jax.graph.history import open_task
 from otgnet_jax.registry import make_learner
 from otgnet_jax.runs import checkpoint
@@ -39,6 +38,13 @@ def partial(events=(), rows=(), width=8):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_an_update_that_would_not_fit_is_refused_before_it_writes(earlier, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
+    with pytest.raises(otg.InputError, match=r"GB of memory, and this Slurm job has 0\.5 GB"):
+        otg.update(earlier, later(earlier), out=tmp_path / "next")
+    assert not (tmp_path / "next").exists()
 
 
 @pytest.mark.parametrize("overlap", [0, 500])
@@ -105,7 +111,7 @@ def test_the_work_of_an_update_does_not_grow_with_the_history(earlier, monkeypat
     period = continue_with(last, partial(events, [("new", "class_0")]), learning=True).period
     task = open_task(2, last.history, period, 3)
     learner = make_learner(last.config)
-    space = learner.prepare([learner.start(None, task, print)], task, Shapes())
+    space = learner.prepare([learner.start(None, task, print)], task)
     # The event's two ends and two validation nodes, each with three neighbours.
     assert len(space.members) <= (2 + 2) * (1 + 3)
 

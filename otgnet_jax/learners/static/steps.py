@@ -45,7 +45,7 @@ def shuffle(plan: Plan, batch_size: int, rng: np.random.Generator) -> list[NodeB
     return unstacked(draws)
 
 
-@compiled(static=2)
+@compiled(static=2, donate=2, stored=True)
 def train_step(
     network: StaticBackbone,
     objective: StepLoss,
@@ -71,7 +71,7 @@ def train_step(
     return descend(trainee, grads, {"loss": loss}, rates, ())
 
 
-@compiled(static=1)
+@compiled(static=1, stored=True)
 def validate(network: StaticBackbone, nodes: Exact, params: PyTree) -> Array:
     logits, per_task = nodes.output(network, params).logits, network.config.per_task_heads
     return tally(logits, nodes.labels, nodes.labels >= 0, nodes.class_task, per_task)

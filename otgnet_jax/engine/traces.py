@@ -1,0 +1,68 @@
+"""Traced functions kept between commands, as StableHLO. JAX's cache saves only their compiling."""
+
+import hashlib
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import chex
+import flax
+import jax
+import jaxlib
+import numpy as np
+import optax
+
+
+class Store(NamedTuple):
+    folder: Path
+    code: str  # the fingerprint of the code that this process runs
+
+
+_store: Store | None = None
+
+
+def keep_traces(folder: Path) -> None:
+    """Only for a process that runs nothing but this package: other code could change a trace."""
+    global _store
+    _store = Store(folder, _fingerprint())
+
+
+def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any = None) -> Any:
+    """`function(*settings, *arrays)` inside a trace, which is read from the store if it is there.
+
+    The result must have the structure of `like`, or else consist of built-in containers.
+    """
+    if _store is None:
+        return function(*settings, *arrays)
+    leaves, structure = jax.tree.flatten(arrays)
+    types = list(map(jax.typeof, leaves))
+
+    def flat(*leaves: Any) -> Any:
+        result = function(*settings, *jax.tree.unflatten(structure, leaves))
+        return result if like is None else jax.tree.leaves(result)
+
+    context = jax.default_backend(), jax.config.values, _store.code
+    key = repr((function.__module__, settings, structure, types, context))
+    entry = _store.folder / f"jit_{function.__name__}-{_digest(key.encode())}-trace-cache"
+    try:
+        trace = bytearray(zlib.decompress(entry.read_bytes()))  # which checks that it is whole
+    except (OSError, zlib.error):
+        shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
+        trace = jax.export.export(jax.jit(flat))(*shapes).serialize()
+        if _fingerprint() == _store.code:  # no file was edited while the command ran
+            with suppress(OSError):  # the next command is only slower
+                entry.write_bytes(zlib.compress(trace, 1))
+    result = jax.export.deserialize(trace).call(*leaves)
+    return result if like is None else jax.tree.unflatten(jax.tree.structure(like), result)
+
+
+def _fingerprint() -> str:
+    versions = [library.__version__ for library in (chex, flax, jax, jaxlib, np, optax)]
+    sources = map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py")))
+    return _digest(b"".join([repr(versions).encode(), *sources]))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
