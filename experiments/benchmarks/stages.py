@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from otgnet_jax.config import Config
 from otgnet_jax.engine import seeds
 from otgnet_jax.engine.fitting import begin, rates_at
+from otgnet_jax.engine.threads import second_thread
 from otgnet_jax.graph.history import Task
 from otgnet_jax.methods.learner import Memory
 from otgnet_jax.registry import make_learner
@@ -16,6 +17,12 @@ class Stages(NamedTuple):
     train: Callable[[], Any]
     validate: Callable[[], Any]
     select: Callable[[], Any]
+
+    def both(self) -> Any:
+        """An epoch beside the last one's validation, as in a run."""
+        with second_thread() as start:
+            validating = start(self.validate)
+            return self.train(), validating.result()
 
 
 def stages_of(task: Task, config: Config, count: int = 1, memory: Memory | None = None) -> Stages:

@@ -47,7 +47,7 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
 
     ours, platform = stages_of(task, config), seeds.default_device().platform
     works: dict[str, Callable[[], Any]]
-    works = {"train": ours.train, "validate": ours.validate, "select": ours.select}
+    works = {"train": ours.train, "both": ours.both, "select": ours.select}
     works["tgn"] = train(method="tgn")
     if platform != "cpu":
         works |= {"together": train(SEEDS), "bfloat16": train(bfloat16=True)}
@@ -65,7 +65,7 @@ def _rows(name: str, data: Path, scratch: Path) -> Iterator[Row]:
 
     note = f"{len(task.training.events.time):,} events"
     yield Row(f"{name}: a training epoch", epoch, PYG, pyg, 16, note)
-    yield beside_authors("training and validation", "both", epoch + seconds["validate"], 30)
+    yield beside_authors("training and validation", "both", seconds["both"], 30)
     yield beside_authors("influence, triads and selection", "select", seconds["select"], 200)
     for peer in ((PYG, pyg), ("TGM TGN", seconds.get("tgm"))):
         yield Row(f"{name}: a training epoch of `tgn`", seconds["tgn"], *peer, 10)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -156,9 +157,13 @@ def fit(
     trainee, stopping = begin(curves, *seeds.to_devices(seeds.stack([e[:2] for e in entrants])))
     patience = np.int32(min(config.patience, config.epochs, np.iinfo(np.int32).max))
 
+    @cache
+    def rates_from(epoch: int) -> Rates:
+        return seeds.to_devices(seeds.stack([rates_at(e.config, epoch) for e in entrants]))
+
     def train(epoch: int, trainee: Trainee) -> tuple[Trainee, PyTree, dict, float]:
         with Stopwatch() as watch:
-            rates = seeds.to_devices(seeds.stack([rates_at(e.config, epoch) for e in entrants]))
+            rates = rates_from(epoch - epoch % config.halve_rate_every)
             closed = close_epoch(config.average_weights, train_epoch(trainee, rates))
             trainee, params, means = jax.block_until_ready(closed)
             return trainee, params, means, watch.working()
@@ -178,7 +183,6 @@ def fit(
             goes_on = epoch + 1 < config.epochs and least_waited + 1 < patience  # for certain
             ahead = train(epoch + 1, trainee) if goes_on and not in_turn else None
             stopping, reports, validating = checking.result()
-            validating = max(validating - ahead[-1], 0.0) if ahead else validating  # what it added
             seconds = {"train_seconds": training, "validate_seconds": validating}
             if epoch == 0:
                 heap.trim()

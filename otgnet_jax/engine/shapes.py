@@ -7,10 +7,10 @@ import numpy as np
 
 from otgnet_jax.config import Config
 from otgnet_jax.graph.batches import Layout
-from otgnet_jax.graph.padding import room
+from otgnet_jax.graph.padding import LONGEST_STEP, room
 
 GROUP = 3  # replayed rows that never part: a triad
-HEADROOM = 1.2
+HEADROOM = 0.2
 TILE = 128  # a GPU pads a product's rows to a multiple of this, in kernels of their own
 
 
@@ -43,7 +43,8 @@ class Shapes(NamedTuple):
                 return old
             if name.startswith("replay"):  # a buffer outgrows any headroom with each task
                 return room(new, steps_per_doubling=8)
-            wanted = new * HEADROOM if old else max(new, min(room(4 * new), usual))
+            spare = min(new * HEADROOM, LONGEST_STEP)
+            wanted = new + spare if old else max(new, min(room(4 * new), usual))
             return room(int(wanted), steps_per_doubling=16)
 
         outgrown = needed.replay_groups > self.replay_groups

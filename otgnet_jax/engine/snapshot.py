@@ -62,11 +62,10 @@ class Snapshot(NamedTuple):
         for start in range(0, max(len(nodes), 1), EXAMPLES):
             own = nodes[start : start + EXAMPLES]
             queries = readouts(table, pad_rows(own, EXAMPLES), history.time_unit, reach)
-            mentions = queries.mentions()
-            queries = queries.renumbered(np.indices(mentions.shape)[1])
-            queries = queries._replace(other=queries.centre)
+            mentions = queries.mentions()  # of which the first two are the node itself
+            queries = queries.renumbered((np.indices(mentions.shape)[1] - 1).clip(0))
             yield Readouts(
-                Nodes.of(history, self.state, mentions),
+                Nodes.of(history, self.state, mentions[:, 1:]),
                 queries.map_edges(history.edge_features.__getitem__),
                 pad_rows(labels[own].astype(np.int32), EXAMPLES, fill=-1),
             )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from otgnet_jax.config import Config
+from otgnet_jax.engine.compiler import compiled
 from otgnet_jax.graph.history import History, Task
 
 # Nested dicts of arrays: all that a method keeps between tasks. Checkpoints store it as it is.
@@ -94,9 +95,14 @@ class Learner:
         """For a method that runs on the host, and so should leave the devices alone."""
         return np.random.default_rng([self.config.seed, task.index])
 
-    def keys(self, task: Task) -> jax.Array:
+    def keys(self, task: Task) -> tuple[jax.Array, ...]:
         """For initialising, training and selecting. They depend on the seed and the task alone."""
-        return jax.random.split(jax.random.fold_in(jax.random.key(self.config.seed), task.index), 3)
+        return _keys(np.uint32(self.config.seed), np.uint32(task.index))
+
+
+@compiled(runs="briefly")
+def _keys(seed: jax.Array, task: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(jax.random.split(jax.random.fold_in(jax.random.key(seed), task), 3))
 
 
 def host_rng(key: jax.Array, *stream: int) -> np.random.Generator:

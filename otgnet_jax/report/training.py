@@ -65,7 +65,6 @@ def time_spent(seconds: dict[str, Any]) -> str:
     stages = {
         "compiling": seconds["compile"],
         "training": sum(task["train_epoch"] * task["epochs"] for task in tasks),
-        "validating": sum(task["validate_epoch"] * task["epochs"] for task in tasks),
         "selecting": sum(task["select"] for task in tasks),
     }
     stages["the rest"] = max(seconds["total"] - sum(stages.values()), 0)
@@ -83,7 +82,7 @@ def time_spent(seconds: dict[str, Any]) -> str:
         (index, task["epochs"], *(number(task[name], 3) for name in columns))
         for index, task in enumerate(tasks, 1)
     )
-    note = "training and validating are estimated from each task's median epoch"
+    note = "training is estimated from each task's median epoch; validation runs beside it"
     return markup.row(
         [
             figure(f"{number(seconds['total'])} s in all", bar, note),

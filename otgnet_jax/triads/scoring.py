@@ -45,7 +45,7 @@ def node_influence(model: Snapshot, task: Task, rng: np.random.Generator | int =
         targets = model.examples(task.validation, training=False, labels=history.val_label)
     else:
         targets = model.examples(task.fresh)
-    gradient = reduce(np.add, (np.asarray(_gradient(loss, context, rows)) for rows in targets))
+    gradient = np.asarray(reduce(jnp.add, (_gradient(loss, context, rows) for rows in targets)))
     gradient = gradient / np.float32(len(task.validation if on_validation else task.fresh))
 
     sample = next(model.examples(np.random.default_rng(rng).permutation(task.fresh)[:EXAMPLES]))

@@ -91,7 +91,7 @@ def test_shows_the_figures_of_the_result():
     assert cells[:6] == ["80.0%", "90.0%", "70.0%", "60.0%", "50.0%", "100.0%"]
     assert page.after("Precision", 5) == ["class 2", "4", "25.0", "4.6 to 69.9", "100.0"]
     assert page.after("Nodes", 6) == ["class 2", "é<script>", "3", ODD, "é<script>", "2"]
-    assert {"training 6.0 s", "validating 3.0 s", "the rest 5.7 s"} <= set(page.text)
+    assert {"training 6.0 s", "the rest 8.7 s"} <= set(page.text)
     assert "Bottleneck: class information (CLUB)" in page.text
 
 
