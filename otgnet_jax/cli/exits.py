@@ -12,7 +12,8 @@ from otgnet_jax.errors import InputError, InputWarning, TrainingError
 
 
 def run_app(app: Callable[[], None]) -> None:
-    gc.set_threshold(200_000)  # importing and tracing make many objects, and little garbage
+    gc.set_threshold(1_000_000)  # importing and tracing make many objects, and little garbage
+    sys.setswitchinterval(0.0005)  # a thread that traces must not hold up the one that trains
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     usual = warnings.formatwarning
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from bs4.dammit import UnicodeDammit
 
 from otgnet_jax.errors import InputError
 from otgnet_jax.tables.limits import check_size
@@ -68,6 +67,8 @@ def read_text(path: Path, progress: bool = False) -> bytes:
 
 
 def _as_utf8(path: Path, data: bytes) -> bytes:
+    from bs4.dammit import UnicodeDammit  # slow to import
+
     # A byte-order mark decides. Without one, it is the first of these that fits the whole file.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     encoding, advice = str(decoded.original_encoding), "Save it as CSV (UTF-8)."
