@@ -23,6 +23,7 @@ _EFFORT: dict[Runs, dict[str, Any]] = {
     "seldom": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
     "briefly": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
+_probe = jax.jit(lambda x: x)
 
 
 def options_for(platform: str, runs: Runs, on_cpu: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def options_for(platform: str, runs: Runs, on_cpu: dict[str, Any]) -> dict[str, 
 @cache
 def _accepted(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.int8(0)).compile()
+        _probe.lower(np.int8(0)).compile({name: value})
     except (jax.errors.JaxRuntimeError, TypeError, ValueError):
         return False
     return True

@@ -115,7 +115,7 @@ def close_epoch(averaged: bool, trainee: Trainee) -> tuple[Trainee, PyTree, dict
     return replace(trainee, steps=steps, totals=totals, key=key), params, means
 
 
-@compiled(runs="briefly")
+@compiled(donate=0, runs="briefly", stored=True)
 def judge(old: Stopping, params: PyTree, totals: Array, patience: Values) -> Stopping:
     """The best epoch has the most right answers, then the lowest loss. Ties go to the later.
 

@@ -112,16 +112,17 @@ def advance(network: Backbone, space: Workspace, params: PyTree) -> Array:
 def encode_all(network: Backbone, params: PyTree, nodes: Nodes, blocks: Call, ends: Array) -> tuple:
     apply, size = _with(network, params), -(-len(nodes.label) // len(blocks.batches))
 
-    def encode(nodes: Nodes) -> tuple:
+    @jax.jit  # so that its shapes need no trace of their own
+    def encode(block: Array, nodes: Nodes) -> tuple:
+        nodes = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, block * size, size), nodes)
         projections = apply(nodes.features, method="project")
         return projections, (nodes.state, _codes(apply, projections, nodes))
 
     def fill(tables: tuple, block: Array) -> tuple:
-        part = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, block * size, size), nodes)
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=block * size, axis=0)
-        return jax.tree.map(write, tables, encode(part))
+        return jax.tree.map(write, tables, encode(block, nodes))
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(encode, nodes))
+    blank = _zeros(len(nodes.label), encode.eval_shape(blocks.batches[0], nodes))
     projections, tables = blocks.fold(fill, blank)
     return projections, _with_no_update(tables, ends)
 
@@ -189,8 +190,11 @@ def _split(output: Output, first: int) -> tuple[Output, ...]:
 
 def _with_no_update(table: PyTree, centres: Array) -> Carried:
     centres = centres[0]  # of a call's first batch
-    blank = jax.tree.map(lambda x: jnp.zeros((len(centres), *x.shape[1:]), x.dtype), table)
-    return table, Update.of(centres, jnp.zeros(len(centres), bool), blank)
+    return table, Update.of(centres, jnp.zeros(len(centres), bool), _zeros(len(centres), table))
+
+
+def _zeros(count: int, like: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), like)
 
 
 @jax.tree_util.register_static
