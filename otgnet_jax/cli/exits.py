@@ -1,14 +1,20 @@
 """Turns each expected failure into one message and an exit status."""
 
+import atexit
 import gc
+import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 from otgnet_jax.errors import InputError, InputWarning, TrainingError
+
+_STOPPED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+_hurried = False
 
 
 def run_app(app: Callable[[], None]) -> None:
@@ -28,6 +34,27 @@ def run_app(app: Callable[[], None]) -> None:
         _fail(error, 2)
     except (TrainingError, OSError) as error:
         _fail(error, 1)
+    except SystemExit as end:
+        if _hurried and end.code in _STOPPED:  # Python would wait for a thread that is compiling
+            sys.stdout.flush()
+            os._exit(int(end.code or 0))
+        raise
+
+
+def is_own_process() -> bool:
+    """False where a user's program calls the command, after who knows what changes."""
+    program = sys.modules["__main__"]
+    module = getattr(program.__spec__, "name", None)
+    return (
+        module == "otgnet_jax.__main__" or Path(getattr(program, "__file__", "")).name == "otgnet"
+    )
+
+
+def hurry() -> None:
+    """Skips Python's tidying at the end. Other code than ours might still have files open."""
+    global _hurried
+    _hurried = True
+    atexit.register(gc.freeze)  # spares the collector's last pass, which takes half a second
 
 
 @contextmanager

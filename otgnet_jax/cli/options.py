@@ -1,8 +1,5 @@
 """Arguments and options that several commands share."""
 
-import atexit
-import gc
-import sys
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
@@ -13,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from otgnet_jax.cli import exits
 from otgnet_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -118,17 +116,11 @@ def prepare(device: str | None, plugins: list[Path] | None) -> None:
 
     select_device(device)
     cache = use_compilation_cache()
-    if not plugins and _is_own_process():
-        atexit.register(gc.freeze)  # spares the collector's last pass, which takes half a second
+    if not plugins and exits.is_own_process():
+        exits.hurry()
         if cache:
             keep_traces(cache)
     for plugin in plugins or []:
         if not plugin.is_file():
             raise InputError(f"{plugin}: no such file")
         runpy.run_path(str(plugin))
-
-
-def _is_own_process() -> bool:
-    """False where a user's program calls the command, after who knows what changes."""
-    program = Path(getattr(sys.modules["__main__"], "__file__", ""))
-    return program.name == "otgnet" or program.parent.name == "otgnet_jax"

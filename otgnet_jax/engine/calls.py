@@ -1,5 +1,6 @@
 """How many batches one compiled call takes, and the loop over them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from otgnet_jax.graph.batches import in_chunks
 from otgnet_jax.graph.queries import Values
 
 MOST_COUNTED = 32  # batches of a call whose count is not compiled in
+MOST_BYTES = 2**22  # of those batches, as a call is padded to its full length
 BLOCK = 1024  # rows of a table that stay in a CPU's cache
 Carry = TypeVar("Carry")
 
@@ -37,8 +39,11 @@ def in_calls(batches: PyTree, uncounted: int) -> list[Call]:
     """Where a count would be costly, each call takes `uncounted` batches, padding included."""
     if not counts_freely():
         return [Call(chunk, None) for chunk in in_chunks(batches, uncounted)]
-    left = np.arange(len(jax.tree.leaves(batches)[0]), 0, -MOST_COUNTED, dtype=np.int32)
-    return list(map(Call, in_chunks(batches, MOST_COUNTED), left.clip(max=MOST_COUNTED)))
+    columns = jax.tree.leaves(batches)
+    each = sum(column.itemsize * math.prod(column.shape[1:]) for column in columns)
+    length = min(max(MOST_BYTES // max(each, 1), 1), MOST_COUNTED)
+    left = np.arange(len(columns[0]), 0, -length, dtype=np.int32)
+    return list(map(Call, in_chunks(batches, length), left.clip(max=length)))
 
 
 def in_blocks(rows: int, used: int) -> Call:

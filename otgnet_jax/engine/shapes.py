@@ -32,7 +32,7 @@ class Shapes(NamedTuple):
     edges: int = 0
 
     def holding(self, needed: "Shapes", batch_size: int) -> "Shapes":
-        """A first size allows for later tasks: four times the need, up to what is usual.
+        """A first size allows for later tasks: twice the need or more, up to what is usual.
 
         A size that is outgrown once is likely to grow on, so it too gets room to spare.
         """
@@ -44,7 +44,7 @@ class Shapes(NamedTuple):
             if name.startswith("replay"):  # a buffer outgrows any headroom with each task
                 return room(new, steps_per_doubling=8)
             spare = min(new * HEADROOM, LONGEST_STEP)
-            wanted = new + spare if old else max(new, min(room(4 * new), usual))
+            wanted = new + spare if old else max(new, min(room(2 * new, least=1024), usual))
             return room(int(wanted), steps_per_doubling=16)
 
         outgrown = needed.replay_groups > self.replay_groups

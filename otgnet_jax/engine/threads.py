@@ -13,8 +13,9 @@ _SETTINGS = jax.default_device, jax.default_matmul_precision, jax.enable_x64, ja
 
 @contextmanager
 def second_thread() -> Iterator[Callable[..., Future]]:
-    """Gives a function that starts a call there. The block ends once all calls have."""
-    values = [(setting, setting.value) for setting in _SETTINGS]
+    """Gives a function that starts a call there. The block waits for its calls, unless it fails."""
+    values: list[tuple[Any, Any]] = [(setting, setting.value) for setting in _SETTINGS]
+    values.append((jax.disable_jit, jax.config.values["jax_disable_jit"]))
 
     def as_here(function: Callable, *arguments: Any) -> Any:
         with ExitStack() as stack:
@@ -22,5 +23,9 @@ def second_thread() -> Iterator[Callable[..., Future]]:
                 stack.enter_context(setting(value))
             return function(*arguments)
 
-    with ThreadPoolExecutor(1) as thread:
+    thread = ThreadPoolExecutor(1)
+    try:
         yield lambda *call: thread.submit(as_here, *call)
+        thread.shutdown()
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)

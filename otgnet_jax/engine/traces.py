@@ -1,6 +1,7 @@
 """Traced functions kept between commands, as StableHLO. JAX's cache saves only their compiling."""
 
 import hashlib
+import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,7 +35,7 @@ def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any 
 
     The result must have the structure of `like`, or else consist of built-in containers.
     """
-    if _store is None:
+    if _store is None or jax.config.values["jax_disable_jit"]:
         return function(*settings, *arrays)
     leaves, structure = jax.tree.flatten(arrays)
     types = list(map(jax.typeof, leaves))
@@ -43,7 +44,8 @@ def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any 
         result = function(*settings, *jax.tree.unflatten(structure, leaves))
         return result if like is None else jax.tree.leaves(result)
 
-    context = jax.default_backend(), jax.config.values, _store.code
+    flags = sorted(item for item in os.environ.items() if item[0].startswith("FLAX_"))
+    context = jax.default_backend(), jax.config.values, flags, _store.code
     key = repr((function.__module__, settings, structure, types, context))
     entry = _store.folder / f"jit_{function.__name__}-{_digest(key.encode())}-trace-cache"
     try:
@@ -51,8 +53,8 @@ def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any 
     except (OSError, zlib.error):
         shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
         trace = jax.export.export(jax.jit(flat))(*shapes).serialize()
-        if _fingerprint() == _store.code:  # no file was edited while the command ran
-            with suppress(OSError):  # the next command is only slower
+        with suppress(OSError):  # the next command is only slower
+            if _fingerprint() == _store.code:  # no file was edited while the command ran
                 entry.write_bytes(zlib.compress(trace, 1))
     result = jax.export.deserialize(trace).call(*leaves)
     return result if like is None else jax.tree.unflatten(jax.tree.structure(like), result)
@@ -60,8 +62,8 @@ def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any 
 
 def _fingerprint() -> str:
     versions = [library.__version__ for library in (chex, flax, jax, jaxlib, np, optax)]
-    sources = map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py")))
-    return _digest(b"".join([repr(versions).encode(), *sources]))
+    files = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))  # a dot marks an editor's own
+    return _digest(b"".join([repr(versions).encode(), *map(Path.read_bytes, files)]))
 
 
 def _digest(content: bytes) -> str:

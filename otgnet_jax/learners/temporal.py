@@ -52,9 +52,10 @@ class TemporalLearner(NetworkLearner):
         learned = []
         for group in [starts] if stackable else [[start] for start in starts]:
             with second_thread() as begin:
-                if task.index == 0:
-                    begin(self.strategy.warm_up, group[0].model)
+                warming = task.index == 0 and begin(self.strategy.warm_up, group[0].model)
                 models, shapes = group[0].learner.train(group, task)
+                if warming:
+                    warming.result()
             for start, model in zip(group, models, strict=True):
                 own = {"state": model.state, "shapes": np.array(shapes)}
                 key = start.learner.keys(task)[2]

@@ -65,8 +65,9 @@ class TriadReplay(Strategy):
 
     def warm_up(self, model: Snapshot) -> None:
         if self.config.nodes_per_class:
-            scoring.warm_up(model)
-            self.choose(buffer.entries(np.zeros((1, GROUP), int), np.zeros(1, int), OPEN), model)
+            if type(self).scores is TriadReplay.scores:
+                scoring.warm_up(model)
+            TriadReplay.choose(self, buffer.entries(np.zeros((1, GROUP)), 0, OPEN), model)
         super().warm_up(model)
 
     def end_task(self, memory: Memory, model: Snapshot, task: Task, key: PRNGKeyArray) -> Learned:

@@ -82,7 +82,7 @@ def time_spent(seconds: dict[str, Any]) -> str:
         (index, task["epochs"], *(number(task[name], 3) for name in columns))
         for index, task in enumerate(tasks, 1)
     )
-    note = "training is estimated from each task's median epoch; validation runs beside it"
+    note = "training is estimated from each task's median epoch"
     return markup.row(
         [
             figure(f"{number(seconds['total'])} s in all", bar, note),

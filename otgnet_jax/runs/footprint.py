@@ -113,6 +113,6 @@ def _refuse_above(needed: float, present: float, holder: str) -> None:
     if needed > present:
         raise InputError(
             f"this run needs about {needed / 1e9:.1f} GB of memory, and {holder} has "
-            f"{present / 1e9:.1f} GB; use fewer features or seeds, a smaller width or "
-            "shorter periods"
+            f"{present / 1e9:.1f} GB; use more memory, or start a run with fewer features or "
+            "seeds, a smaller width or shorter periods"
         )

@@ -1,5 +1,7 @@
 """A CPU and an accelerator group their work differently, and must compute the same."""
 
+import threading
+
 import jax
 import numpy as np
 import pytest
@@ -50,6 +52,22 @@ def test_the_second_thread_has_the_callers_device_and_precision():
     device = seeds.default_device()
     with jax.default_device(device), jax.default_matmul_precision("high"), second_thread() as start:
         assert start(settings).result() == (device, "high")
+    with jax.disable_jit(), second_thread() as start:
+        assert not start(jax.jit(lambda x: isinstance(x, jax.core.Tracer)), 1.0).result()
+
+
+def test_a_failure_does_not_wait_for_the_second_thread():
+    release = threading.Event()
+    with pytest.raises(KeyboardInterrupt), second_thread() as start:
+        waiting = start(release.wait, 20)
+        raise KeyboardInterrupt
+    assert waiting.cancelled() or not waiting.done()
+    release.set()
+
+
+def test_large_batches_are_not_padded_to_a_long_call():
+    (call,) = calls.in_calls(np.zeros((1, calls.MOST_BYTES // 2), np.int8), 1)
+    assert (len(call.batches), call.used) == (2, 1)
 
 
 def test_a_step_shrinks_only_if_the_buffer_has_outgrown_it():

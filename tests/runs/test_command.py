@@ -88,5 +88,5 @@ def test_a_run_too_large_for_the_accelerator_is_refused(monkeypatch):
     )
     monkeypatch.setattr(footprint, "default_device", lambda: card)
     check(small.graph(), small.CONFIG)
-    with pytest.raises(InputError, match=r"about 0\.5 GB of memory, and the card has 0\.2 GB"):
+    with pytest.raises(InputError, match=r"about 0\.7 GB of memory, and the card has 0\.2 GB"):
         check(small.graph(), small.CONFIG.with_settings(width=1000), seeds=100)

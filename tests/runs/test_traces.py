@@ -1,5 +1,8 @@
 """Commands keep their traces, and never use one that other code or settings made."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -31,12 +34,14 @@ def store(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_trace_serves_only_its_own_settings_and_shapes(store):
+def test_a_trace_serves_only_its_own_settings_and_shapes(store, monkeypatch):
     assert as_a_new_process(2, 3 * ONES) == ([6, 6, 6], False)
     assert as_a_new_process(5, ONES) == ([5, 5, 5], True)
     assert as_a_new_process(2, ONES[:2]) == ([2, 2], True)
     with jax.default_matmul_precision("highest"):
         assert as_a_new_process(2, ONES) == ([2, 2, 2], True)
+    monkeypatch.setenv("FLAX_FIX_RNG_SEPARATOR", "1")
+    assert as_a_new_process(2, ONES) == ([2, 2, 2], True)
 
 
 def test_a_damaged_trace_is_replaced(store):
@@ -66,3 +71,10 @@ def test_a_second_command_traces_nothing_and_one_with_a_plugin_keeps_none(data, 
     plugin.write_text("from otgnet_jax.models import bottleneck\nbottleneck.CRITIC_RANGE = 3.0")
     entries, curves = run("changed", "--plugin", plugin)
     assert entries == first[0] and curves != first[1]
+
+
+def test_a_users_script_is_not_the_command_wherever_it_lies(tmp_path):
+    script = tmp_path / "otgnet_jax" / "mine.py"
+    script.parent.mkdir()
+    script.write_text("from otgnet_jax.cli.exits import is_own_process as own\nprint(own())")
+    assert subprocess.check_output([sys.executable, script], text=True) == "False\n"
