@@ -53,7 +53,7 @@ class Config:
     state_dropout: float = 0.7
     per_task_heads: bool = False
     both_ends: bool = False
-    filter_messages: bool = True
+    filter_messages: bool = False
     gate_sees_own_label: bool = False
 
     # Bottleneck

@@ -24,10 +24,12 @@ def month(number, nodes=240, events=3000):
     return graph, pd.Series(truth.astype(str), ids[:nodes])[labels[:nodes] < 0]
 
 
-@pytest.mark.parametrize("method", ["otgnet", "tgn-icarl", "tgat-bic"])
-def test_they_reach_readouts_replay_updates_and_checkpoints(method, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "seed"), [("otgnet", 0), ("otgnet", 2), ("tgn-icarl", 0), ("tgat-bic", 0)]
+)
+def test_they_reach_readouts_replay_updates_and_checkpoints(method, seed, tmp_path):
     (first, old), (second, new), (third, newest) = map(month, range(3))
-    otg.run(first, otg.Config(method=method), out=tmp_path / "first")
+    otg.run(first, otg.Config(method=method, seed=seed), out=tmp_path / "first")
     otg.update(tmp_path / "first", second, out=tmp_path / "second")
     predicted = otg.predict(tmp_path / "second", third).table.set_index("node").predicted
     for truth in (old, new, newest):
