@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ _store: Store | None = None
 def keep_traces(folder: Path) -> None:
     """Only for a process that runs nothing but this package: other code could change a trace."""
     global _store
-    _store = Store(folder, _fingerprint())
+    if find_spec("flatbuffers"):  # which `jax.export` needs, and a cluster's own JAX may lack
+        _store = Store(folder, _fingerprint())
 
 
 def through_store(function: Callable, settings: tuple, arrays: tuple, like: Any = None) -> Any:
