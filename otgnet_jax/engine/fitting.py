@@ -183,7 +183,9 @@ def fit(
             goes_on = epoch + 1 < config.epochs and least_waited + 1 < patience  # for certain
             ahead = train(epoch + 1, trainee) if goes_on and not in_turn else None
             stopping, reports, validating = checking.result()
-            seconds = {"train_seconds": training, "validate_seconds": validating}
+            seconds = {"train_seconds": training}
+            if not ahead:  # beside training, much of its time is a wait for a free core
+                seconds["validate_seconds"] = validating
             if epoch == 0:
                 heap.trim()
             for index, entrant in list(running.items()):

@@ -88,7 +88,8 @@ class _Epochs:
 
     def record(self, point: dict[str, float]) -> None:
         for stage, times in self._seconds.items():
-            times.append(point.pop(f"{stage}_seconds"))
+            if (name := f"{stage}_seconds") in point:
+                times.append(point.pop(name))
         self.curves.append(point)
         self._monitor.epoch(point)
 

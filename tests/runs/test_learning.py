@@ -72,6 +72,7 @@ def scripted_fit(right_answers, patience, losses=range(9)):
     config, key = config.with_settings(average_weights=False), jax.random.key(0)
     best = fit([Entrant(np.float32(-1), key, config, records.append)], train, validate, (), 0)
     assert len(trained) == len(records)  # running ahead of validation wastes no epoch
+    assert "validate_seconds" in records[-1]  # the last pass runs alone, so it can be timed
     return best, len(records)
 
 
