@@ -41,7 +41,8 @@ def test_lowers_for_cuda_and_tpu(case, monkeypatch, stacking):
         exported = jax.export.export(function.jitted, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")
         modules[exported.fun_name] = exported.mlir_module()
-    assert ("xbf16>" in modules.get("train_call", "")) == ("bfloat16" in settings)
+    (step,) = (modules[name] for name in ("train_call", "train_step") if name in modules)
+    assert ("xbf16>" in step) == ("bfloat16" in settings)
 
 
 def test_a_gpu_repeats_its_results_unless_the_user_says_otherwise(monkeypatch):
